@@ -1,0 +1,1 @@
+"""Records, settings, errors and output folders: what every layer shares."""

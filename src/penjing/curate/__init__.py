@@ -1,0 +1,1 @@
+"""The curation stages, and the engine that runs them."""

@@ -1,0 +1,1 @@
+"""Benchmarks, judged matches, ratings and scaling laws."""

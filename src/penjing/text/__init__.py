@@ -1,0 +1,1 @@
+"""What Penjing knows about text: folding, cleaning, masking, facts and risk, on Polars columns."""

@@ -1,0 +1,151 @@
+"""Whether two texts state the same facts.
+
+No list holds every medicine, so any word is a fact unless a pack says otherwise. The packs' word lists name:
+
+- `fillers`: greetings and particles, which never matter;
+- `synonyms`: words that mean the first on their line;
+- `harmless`: everyday words that a paraphrase may add or drop;
+- `contrasts`: words that may be left out, but not swapped for another on their line;
+- `modifiers`: facts, such as "not" and "left", that belong to their neighbours, as numbers do.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from penjing.text.fold import fold
+from penjing.text.packs import Packs
+from penjing.text.split import explode_turns, per_record
+from penjing.text.units import bag_hash, units
+
+_NUMERAL = "[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]*(?:点[零一二三四五六七八九]+)?"
+_DIGITS = str.maketrans("零〇一二两三四五六七八九", "001223456789")
+# Each entry of the lists becomes one private-use character, from a range that says what kind of word it is.
+_FACT, _CONTRAST, _HARMLESS = 0xF0000, 0x100000, 0x108000
+_NO_FACT = r"[\x{100000}-\x{10ffff},]"
+_TOKEN = re.compile(r"[a-z]+|[0-9][0-9.]*|\S")
+_MOST_REORDERED = 400
+"""Past this many tokens between the first and the last difference, a changed order counts as a changed fact."""
+
+
+class Facts:
+    def __init__(self, packs: Packs) -> None:
+        self._packs = packs
+        kinds = ("fillers", "synonyms", "harmless", "contrasts", "modifiers")
+        lists = {kind: packs.lines(f"{kind}-zh", f"{kind}-en", kind) for kind in kinds}
+        words = sorted({word for lines in lists.values() for line in lines for word in line})
+        spelt = dict(zip(words, self._spell(pl.Series(words, dtype=pl.String)), strict=True))
+        lists = {kind: [[spelt[word] for word in line] for line in lines] for kind, lines in lists.items()}
+        head = {word: line[0] for line in reversed(lists["synonyms"]) for word in line}
+        heads = {kind: {head.get(word, word) for line in lines for word in line} for kind, lines in lists.items()}
+
+        def code(number: int, word: str) -> str:
+            if word in heads["modifiers"]:
+                return chr(_FACT + number)
+            if word in heads["contrasts"]:
+                return chr(_CONTRAST + number)
+            if word in heads["fillers"]:
+                return ""
+            # A fact keeps its spelling, so that 头疼 (a synonym of 头痛) still matches 头有点痛.
+            return chr(_HARMLESS + number) if word in heads["harmless"] else word
+
+        codes = {word: code(number, word) for number, word in enumerate(sorted(set().union(*heads.values())))}
+        entries = sorted({word for word in spelt.values() if word.strip(" ,")}, key=lambda word: (-len(word), word))
+        self._entries, self._codes = entries, [codes[head.get(word, word)] for word in entries]
+        self._rivals = [{codes[head.get(word, word)] for word in line} for line in lists["contrasts"]]
+        self.names = {code: word.strip() for word, code in codes.items() if code != word}
+
+    def wording(self, turns: pl.Series) -> pl.DataFrame:
+        """For each record, its turns' canonical `wording`, and a `fact_key` that all its duplicates share."""
+        rows = explode_turns(turns)
+        wording = self._spell(rows["text"]).str.replace_many(self._entries, self._codes, leftmost=True)
+        bags = bag_hash(units(wording.str.replace_all(_NO_FACT, " "), marks=True))
+        keys = (bags + np.uint64(1)) * (rows["turn"].to_numpy().astype(np.uint64) * np.uint64(2) + np.uint64(1))
+        rows = rows.with_columns(wording=wording, fact_key=keys >> np.uint64(12))
+        return per_record(rows.group_by("record").agg("wording", pl.col("fact_key").sum()), len(turns))
+
+    def agree(self, first: Sequence[str], second: Sequence[str]) -> bool:
+        """Whether no fact differs between two records' wordings."""
+        return len(first) == len(second) and all(
+            a == b or self._agree(_TOKEN.findall(a), _TOKEN.findall(b)) for a, b in zip(first, second, strict=True)
+        )
+
+    def _spell(self, texts: pl.Series) -> pl.Series:
+        """One spelling for numbers and punctuation, with a space on each side of every word and number."""
+        folded = fold(texts)
+        numerals = sorted(folded.str.extract_all(_NUMERAL).explode().drop_nulls().unique(), key=len, reverse=True)
+        if numerals:
+            folded = folded.str.replace_many(numerals, [_number(numeral) for numeral in numerals], leftmost=True)
+        text = self._packs.substitute(pl.col("text"), self._packs.spelling)
+        text = text.str.replace_all(r"[a-z]+|[0-9]+(?:\.[0-9]+)*", "\x01${0}\x01").str.replace_all(r"\s+", "")
+        text = text.str.replace_all(r"\.?[\p{P}&&[^%‰/*#.\-]]+\.?|\.$|\.{2,}", ",")
+        text = text.str.replace_all(r"\.([^0-9])", ",${1}").str.replace_all("\x01", " ", literal=True)
+        return folded.to_frame("text").select(text).to_series()
+
+    def _agree(self, a: list[str], b: list[str]) -> bool:
+        only_a, only_b = Counter(a) - Counter(b), Counter(b) - Counter(a)
+        if any(_is_fact(token) for token in only_a + only_b):
+            return False
+        if any(not rivals.isdisjoint(only_a) and not rivals.isdisjoint(only_b) for rivals in self._rivals):
+            return False
+        unshared = (only_a + only_b).keys() - {","}
+        a, b = ([token for token in side if ord(token[0]) < _HARMLESS and token not in unshared] for side in (a, b))
+        order_a, order_b = ([token for token in side if token != ","] for side in (a, b))
+        return order_a == order_b or (_neighbours(a) == _neighbours(b) and _harmless_moves(order_a, order_b))
+
+
+@lru_cache(maxsize=4)
+def facts_of(packs: Packs) -> Facts:
+    return Facts(packs)
+
+
+def _is_fact(token: str) -> bool:
+    return token != "," and ord(token[0]) < _CONTRAST
+
+
+def _is_modifier(token: str) -> bool:
+    return token[0].isdigit() or _FACT <= ord(token[0]) < _CONTRAST
+
+
+def _harmless_moves(a: list[str], b: list[str]) -> bool:
+    """Whether `b` is `a` with phrases moved whole. Two things trading places ("A causes B") is another fact."""
+    differing = [position for position, (x, y) in enumerate(zip(a, b, strict=True)) if x != y]
+    start, end = differing[0], differing[-1] + 1
+    if end - start > _MOST_REORDERED:
+        return False
+    a, b = a[start:end], b[start:end]
+    place: dict[int, int] = {}
+    left, right = list(a), list(b)
+    while len(place) < len(a):  # Pair off the longest shared runs first.
+        i, j, size = SequenceMatcher(None, left, right, autojunk=False).find_longest_match()
+        place |= {i + step: j + step for step in range(size)}
+        left[i : i + size], right[j : j + size] = ["\x01"] * size, ["\x02"] * size
+    order = np.array([place[position] for position in range(len(a))])
+    passed_both_ways = (np.maximum.accumulate(order) > order) & (np.minimum.accumulate(order[::-1])[::-1] < order)
+    return not passed_both_ways.any()
+
+
+def _neighbours(words: list[str]) -> Counter[tuple[str, str, str]]:
+    """Each modifier with the tokens on either side of it."""
+    padded = [",", *words, ","]
+    return Counter(around for around in zip(padded, words, padded[2:], strict=False) if _is_modifier(around[1]))
+
+
+@lru_cache(maxsize=4096)
+def _number(numeral: str) -> str:
+    """Digits for a Chinese numeral. A range such as 两三 or 七八十 is no single number, and keeps its characters."""
+    if len(numeral) == 1:
+        return f" {'10' if numeral == '十' else numeral.translate(_DIGITS)} "
+    if re.search("[一二两三四五六七八九]{2}", numeral.partition("点")[0]) and not re.search("[零〇]", numeral):
+        return numeral.replace("两", "二")
+    import cn2an
+
+    try:
+        return f" {cn2an.cn2an(numeral, 'smart')} "
+    except (ValueError, KeyError, IndexError):
+        return numeral

@@ -1,0 +1,61 @@
+"""Fold text for comparing and matching: one width, one case, one script.
+
+Folding maps each character to exactly one, so a position in folded text is the same position in the original.
+It is never applied to what is written out.
+"""
+
+import unicodedata
+from functools import cache
+
+import numpy as np
+import opencc
+import polars as pl
+from numpy.typing import NDArray
+
+CodePoints = NDArray[np.uint32]
+HAN = r"\x{3400}-\x{9fff}"
+"""The inside of a character class, for Polars' regular expressions."""
+
+_BY_HAND = {"著": "着", "妳": "你", "’": "'", "‘": "'", "“": '"', "”": '"', "–": "-", "−": "-", "〜": "~"}
+
+
+@cache
+def _table(keep_case: bool) -> CodePoints:
+    table = np.arange(0x110000, dtype=np.uint32)
+    # Only these ranges: NFKC over the rest would turn 10⁹ into 109 and ① into 1.
+    for point in (*range(0x41, 0xB2), 0xB5, *range(0xC0, 0x530), 0x3000, *range(0xF900, 0xFB00), *range(0xFE50, 0xFFF0)):
+        plain = unicodedata.normalize("NFKC", chr(point))
+        plain = plain if keep_case else plain.lower()
+        if len(plain) == 1:
+            table[point] = ord(plain)
+    han = "\n".join(map(chr, range(0x3400, 0xA000)))
+    table[0x3400:0xA000] = _decode(opencc.OpenCC("t2s").convert(han))[::2]
+    table[[*map(ord, _BY_HAND)]] = [*map(ord, _BY_HAND.values())]
+    return table[table]
+
+
+def _decode(text: str) -> CodePoints:
+    return np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
+
+
+def code_points(texts: pl.Series) -> tuple[CodePoints, NDArray[np.int64]]:
+    """All the texts' characters in one array, and the offsets at which each text starts and the last one ends."""
+    offsets = np.zeros(len(texts) + 1, dtype=np.int64)
+    np.cumsum(texts.str.len_chars().fill_null(0).to_numpy(), out=offsets[1:])
+    return _decode(texts.str.join("").item()), offsets
+
+
+def fold_points(points: CodePoints) -> CodePoints:
+    return _table(False).take(points)
+
+
+def fold_text(text: str, keep_case: bool = False) -> str:
+    return _table(keep_case).take(_decode(text)).tobytes().decode("utf-32-le")
+
+
+def fold(texts: pl.Series, keep_case: bool = False) -> pl.Series:
+    """Fold a column of cleaned text, which has no NUL characters."""
+    if texts.is_empty():
+        return texts
+    folded = fold_text(texts.fill_null("").str.join("\0").item(), keep_case)
+    return pl.Series(texts.name, [folded]).str.split("\0").explode()

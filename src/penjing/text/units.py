@@ -1,0 +1,112 @@
+"""Text as arrays of hashed *units*: a Chinese character, or a word or number in any other script.
+
+The hashes are our own, so they may be stored: Polars' change between versions.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
+
+import numba
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from penjing.text.fold import CodePoints, code_points, fold_points
+
+Hashes = NDArray[np.uint64]
+Offsets = NDArray[np.int64]
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+
+def compiled(function: _Function) -> _Function:
+    return cast(_Function, numba.njit(cache=True, nogil=True)(function))
+
+
+class Units(NamedTuple):
+    hashes: Hashes
+    offsets: Offsets
+    """Text `i` has the units `hashes[offsets[i]:offsets[i + 1]]`."""
+
+    @property
+    def counts(self) -> Offsets:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> Offsets:
+        """For each unit, the text that it belongs to."""
+        return np.repeat(np.arange(len(self.offsets) - 1), self.counts)
+
+    def of(self, text: int) -> Hashes:
+        return self.hashes[self.offsets[text] : self.offsets[text + 1]]
+
+
+def units(texts: pl.Series, *, marks: bool = False, stem: int = 1 << 30) -> Units:
+    """Fold and split. With `marks`, punctuation and symbols are units too. Words are cut to `stem` letters."""
+    points, offsets = code_points(texts)
+    return Units(*_split(fold_points(points), offsets, marks, stem))
+
+
+def shingles(text: Units, width: int) -> Units:
+    """Each run of `width` units as one hash. A shorter text is one shingle, and an empty one has none."""
+    return Units(*_shingles(text.hashes, text.offsets, width))
+
+
+def sequence_hash(text: Units) -> Hashes:
+    """One hash for each text, of its units in order."""
+    hashes = np.zeros(len(text.counts), dtype=np.uint64)
+    hashes[text.counts > 0] = shingles(text, 1 << 40).hashes
+    return hashes
+
+
+def bag_hash(text: Units) -> Hashes:
+    """One hash for each text, of its units in any order."""
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(text.hashes)])
+    return np.diff(totals[text.offsets])
+
+
+@compiled
+def mix(state: np.uint64, value: np.uint64) -> np.uint64:
+    state = (state * np.uint64(0x9E3779B97F4A7C15) + value + np.uint64(1)) * np.uint64(0xBF58476D1CE4E5B9)
+    return state ^ (state >> np.uint64(31))
+
+
+@compiled
+def _split(points: CodePoints, offsets: Offsets, marks: bool, stem: int) -> tuple[Hashes, Offsets]:
+    hashes = np.empty(len(points), dtype=np.uint64)
+    ends = np.zeros(len(offsets), dtype=np.int64)
+    count = 0
+    for text in range(len(offsets) - 1):
+        letters = 0
+        for point in points[offsets[text] : offsets[text + 1]]:
+            if 97 <= point <= 122 or 48 <= point <= 57 or (0xC0 <= point < 0x2000 and point not in (0xD7, 0xF7)):
+                if letters == 0:
+                    hashes[count] = 0
+                    count += 1
+                if letters < stem:
+                    hashes[count - 1] = mix(hashes[count - 1], np.uint64(point))
+                letters += 1
+                continue
+            letters = 0
+            if 0x3040 <= point < 0xD7B0 or point >= 0x20000 or (marks and point > 32):
+                hashes[count] = mix(np.uint64(0), np.uint64(point))
+                count += 1
+        ends[text + 1] = count
+    return hashes[:count], ends
+
+
+@compiled
+def _shingles(hashes: Hashes, offsets: Offsets, width: int) -> tuple[Hashes, Offsets]:
+    result = np.empty(len(hashes), dtype=np.uint64)
+    ends = np.zeros(len(offsets), dtype=np.int64)
+    count = 0
+    for text in range(len(offsets) - 1):
+        start, end = offsets[text], offsets[text + 1]
+        span = min(width, end - start)
+        for first in range(start, end - max(span, 1) + 1):
+            state = np.uint64(0)
+            for position in range(first, first + span):
+                state = state * np.uint64(0x9E3779B97F4A7C15) + hashes[position]
+            result[count] = mix(np.uint64(0), state)
+            count += 1
+        ends[text + 1] = count
+    return result[:count], ends
