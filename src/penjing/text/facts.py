@@ -75,6 +75,17 @@ class Facts:
             a == b or self._agree(_TOKEN.findall(a), _TOKEN.findall(b)) for a, b in zip(first, second, strict=True)
         )
 
+    def agree_but_for_additions(self, first: Sequence[str], second: Sequence[str]) -> bool:
+        """Whether no phrase was edited into another fact. Whole phrases may come and go, as in a repost."""
+        a, b = (dict.fromkeys(",".join(side).split(",")) for side in (first, second))
+        only_a, only_b = ([_TOKEN.findall(phrase) for phrase in x if phrase not in y] for x, y in ((a, b), (b, a)))
+        for phrase in only_a[:_MOST_REORDERED]:
+            words = set(phrase)
+            overlaps = [len(words.intersection(other)) / len(words.union(other)) for other in only_b if words]
+            if overlaps and max(overlaps) >= 0.5 and not self._agree(phrase, only_b[overlaps.index(max(overlaps))]):
+                return False
+        return len(only_a) <= _MOST_REORDERED
+
     def _spell(self, texts: pl.Series) -> pl.Series:
         """One spelling for numbers and punctuation, with a space on each side of every word and number."""
         folded = fold(texts)

@@ -10,13 +10,14 @@ from typing import Literal
 import polars as pl
 from pydantic import ValidationError
 
-from penjing.core.errors import InputError
+from penjing.core.errors import InputError, first_line
 from penjing.core.folder import PACKAGE, file_hash
 from penjing.core.records import Language, Speaker, Tier
 from penjing.core.settings import Settings, fingerprint, first_fault, read_toml
 from penjing.text.fold import fold_text
 
 _TERM = re.compile(r"(?<!\\[pPx])\{([a-z][a-z0-9_-]*)\}")
+_PATTERNS = {"cue", "match", "unless", "innocent", "never", "other"}
 _NEVER = r"[^\s\S]"
 
 
@@ -96,8 +97,8 @@ class Packs:
     """Several packs merged. Later packs add rules, and extend the terms and word lists of the same name."""
 
     def __init__(self, files: list[Path]) -> None:
-        self.files = {path.name: path for path in files}
-        self.fingerprint = fingerprint([file_hash(path) for path in files])
+        self.files = {path.name: path.resolve() for path in files}
+        self.fingerprint = fingerprint([(path.name, file_hash(path)) for path in files])
         self._lines: dict[str, list[list[str]]] = defaultdict(list)
         self._terms: dict[str, list[str]] = defaultdict(list)
         self._expanded: dict[str, str] = {}
@@ -119,9 +120,32 @@ class Packs:
         self.screen = [rule for file in parsed for rule in file.screen]
         self.risk = [rule for file in parsed for rule in file.risk]
         self.reply = [rule for file in parsed for rule in file.reply]
+        for path, file in zip((path for path in files if path.suffix == ".toml"), parsed, strict=True):
+            if not path.is_relative_to(PACKAGE):  # The built-in packs have tests.
+                self._check(path, file)
+
+    def _check(self, path: Path, file: _File) -> None:
+        rules = (*file.private, *file.boilerplate, *file.spelling, *file.context, *file.screen, *file.risk)
+        for rule in rules:
+            values = rule.model_dump(include=_PATTERNS)
+            for key, pattern in (*values.items(), *(("also", each) for each in getattr(rule, "also", ()))):
+                try:
+                    if isinstance(rule, Private) and key == "match":
+                        re.compile(self.expand(pattern))
+                    elif pattern:
+                        pl.Series([""]).str.contains(self.regex(pattern))
+                except (re.error, pl.exceptions.ComputeError) as error:
+                    cause = re.findall(r"(?m)^error: (.*)", str(error)) or [first_line(error)]
+                    raise InputError(f"{path}: the pattern {key} = '{pattern[:60]}' is not valid: {cause[0]}.") from None
 
     def __repr__(self) -> str:
         return f"Packs({self.fingerprint})"
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Packs) and other.fingerprint == self.fingerprint
 
     def lines(self, *names: str) -> list[list[str]]:
         """The words on each line of these word lists, folded."""

@@ -1,0 +1,83 @@
+"""Hold out of training the records that overlap a benchmark or test item."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from penjing.core.errors import InputError
+from penjing.core.folder import file_hash
+from penjing.core.settings import Settings
+from penjing.curation.engine import Engine, Table, read_shard, write_shard
+from penjing.formats.benchmarks import benchmark_rows
+from penjing.formats.files import find_files
+from penjing.formats.raw import SYSTEM
+from penjing.formats.shapes import ReadSettings, to_record
+from penjing.text.split import per_record
+from penjing.text.units import shingles, units
+
+_WIDTH = 6
+_OVERLAP = 0.6
+"""The share of an item's runs of six characters or words that a record must hold."""
+_STOCK_ITEMS = 5
+"""A run that more items share than this is a stock phrase, such as "which of the following is"."""
+
+
+class DecontaminationSettings(Settings):
+    against: tuple[str, ...] = ()
+    """Benchmark or test files, folders or globs. Records that overlap their items are kept out of training."""
+
+
+def find_contamination(engine: Engine, records: Table, settings: DecontaminationSettings) -> Table:
+    """`test_item` is the FILE:LINE of the item that a record overlaps most."""
+    index = None
+    if settings.against:
+        paths = [file.path for file in find_files(settings.against)[0]]
+        index = engine.folder("test items", paths, [*map(file_hash, paths)]) / "items.parquet"
+        if not index.exists():
+            write_shard(_index(paths), index)
+    return engine.map("decontamination", partial(_overlaps, index=index), records.select("turns" if index else "line"))
+
+
+def _items(path: Path) -> Iterator[tuple[str, str]]:
+    for line, row in benchmark_rows(path):
+        if question := _question(line, row):
+            yield f"{path}:{line}", question
+            if isinstance(row, dict) and row.get("choices"):  # A short question is known by its choices.
+                yield f"{path}:{line}", " ".join([question, *row["choices"]])
+
+
+def _question(line: int, row: Any) -> str:
+    if isinstance(row, dict) and isinstance(row.get("question"), str):
+        return str(row["question"])
+    record = to_record(line, row, ReadSettings())
+    return next((text for who, text in zip(record.speakers, record.texts, strict=True) if who != SYSTEM and text), "")
+
+
+def _index(paths: list[Path]) -> pl.DataFrame:
+    schema = {"test_item": pl.String, "text": pl.String}
+    items = pl.DataFrame([item for path in paths for item in _items(path)], schema, orient="row")
+    if items.is_empty():
+        raise InputError(f"{paths[0]}: holds no test items to decontaminate against.")
+    items = items.filter(units(items["text"]).counts >= _WIDTH).unique("text", keep="first", maintain_order=True)
+    runs = shingles(units(items["text"]), _WIDTH)
+    index = pl.DataFrame({"item": runs.owners, "run": runs.hashes, "test_item": items["test_item"].gather(runs.owners)})
+    index = index.unique(maintain_order=True).with_columns(stock=pl.col("test_item").n_unique().over("run") > _STOCK_ITEMS)
+    index = index.filter(~pl.col("stock") | pl.col("stock").all().over("item"))
+    return index.with_columns(runs=pl.len().over("item"))
+
+
+def _overlaps(records: pl.DataFrame, index: Path | None) -> pl.DataFrame:
+    if index is None:
+        return pl.DataFrame(schema={"test_item": pl.String}).clear(records.height)
+    runs = shingles(units(records["turns"].list.join("\n")), _WIDTH)
+    items = read_shard(index)
+    held = pl.DataFrame({"record": runs.owners.astype("uint32"), "run": runs.hashes})
+    shares = (
+        held.join(items, on="run", how="semi").unique().join(items, on="run")
+        .group_by("record", "item").agg(pl.col("test_item").first(), share=pl.len() / pl.col("runs").first())
+    )  # fmt: skip
+    best = shares.filter(pl.col("share") >= _OVERLAP).sort("share", "item", descending=[True, False])
+    return per_record(best.unique("record", keep="first").select("record", "test_item"), records.height)

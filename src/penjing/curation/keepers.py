@@ -1,0 +1,164 @@
+"""Within each group of candidates, choose the keepers. Each duplicate is checked against its own keeper: no chains."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from penjing.core.records import Reason
+from penjing.core.settings import fingerprint
+from penjing.curation.engine import scan, write_shard
+from penjing.curation.lsh import record_shingles
+from penjing.text.facts import facts_of
+from penjing.text.fold import fold
+from penjing.text.packs import Packs
+from penjing.text.units import Hashes, compiled
+
+if TYPE_CHECKING:
+    from penjing.curation.dedup import DedupSettings
+
+Vectors = NDArray[np.float32]
+_RIVALS = 16
+"""A record is compared with this many keepers at most, which keeps the largest groups linear."""
+_SCHEMA = {"row": pl.UInt64, "duplicate_of": pl.String, "duplicate_reason": pl.String, "similarity": pl.Float64}
+
+
+class Match(NamedTuple):
+    keeper: int
+    reason: Reason
+    similarity: float
+
+
+def choose_keepers(members: pl.DataFrame, packs: Packs, settings: "DedupSettings", cache: Path) -> pl.DataFrame:
+    """`members` is sorted by group `key`, then by who should be kept."""
+    if members.is_empty():
+        return pl.DataFrame(schema=_SCHEMA)
+    same = fold(members["turns"].list.join("\x1f")).str.replace_all(r"\s+", " ")
+    members = members.with_columns(first=pl.col("row").first().over("key", same))
+    distinct = members.filter(pl.col("row") == pl.col("first"))
+    compared = distinct.filter(pl.col("key").is_duplicated())
+    matches = _Comparison(compared, packs, settings).run(cache) if compared.height else {}
+    rows, ids = compared["row"].to_list(), compared["id"].to_list()
+    found = [(rows[n], ids[match.keeper], match.reason.value, match.similarity) for n, match in matches.items()]
+    # A copy shares the fate of the first of its kind.
+    fates = distinct.select("row", "id").join(pl.DataFrame(found, _SCHEMA, orient="row"), on="row", how="left")
+    joined = members.select("row", "first").join(fates, left_on="first", right_on="row")
+    return joined.filter(pl.col("duplicate_of").is_not_null() | (pl.col("row") != pl.col("first"))).select(
+        "row",
+        duplicate_of=pl.coalesce("duplicate_of", "id"),
+        duplicate_reason=pl.col("duplicate_reason").fill_null(Reason.EXACT_DUPLICATE.value),
+        similarity=pl.col("similarity").fill_null(1),
+    )
+
+
+class _Comparison:
+    def __init__(self, members: pl.DataFrame, packs: Packs, settings: "DedupSettings") -> None:
+        self.members, self.settings, self.facts = members, settings, facts_of(packs)
+        wording = self.facts.wording(members["turns"])["wording"]
+        self.wording = wording.to_list()
+        self.plain = wording.list.join("\x1f").str.replace_all("[ ,]+", "").to_list()
+        self.shingles = record_shingles(members["turns"])
+        self.undecided = False
+
+    def run(self, cache: Path) -> dict[int, Match]:
+        """Compare words first. Only a group in which that leaves a possible paraphrase meets the encoder."""
+        sizes = self.members["key"].rle().struct.field("len").to_list()
+        matches: dict[int, Match] = {}
+        open_groups = []
+        for end, size in zip(np.cumsum(sizes).tolist(), sizes, strict=True):
+            self.undecided = False
+            found = self._greedy(range(end - size, end), None)
+            if self.undecided and self.settings.semantic:
+                open_groups.append(range(end - size, end))
+            else:
+                matches |= found
+        if open_groups:
+            turns = self.members["turns"].gather([member for group in open_groups for member in group])
+            vectors = _record_vectors(turns, self.settings.encoder, cache)
+            for group, own in zip(open_groups, np.split(vectors, np.cumsum([*map(len, open_groups)])), strict=False):
+                matches |= self._greedy(group, own)
+        return matches
+
+    def _greedy(self, group: range, vectors: Vectors | None) -> dict[int, Match]:
+        keepers: list[int] = []
+        by_wording: dict[str, int] = {}
+        matches: dict[int, Match] = {}
+        neighbours = _neighbours(vectors) + group.start if vectors is not None and len(group) > _RIVALS else None
+        for member in group:
+            rivals: Iterable[int] = keepers[-_RIVALS:]
+            if neighbours is not None:
+                rivals = [n for n in neighbours[member - group.start].tolist() if n < member and n not in matches]
+            twin = by_wording.get(self.plain[member])
+            for keeper in rivals if twin is None else (twin, *rivals):
+                cosine = None if vectors is None else float(vectors[member - group.start] @ vectors[keeper - group.start])
+                if match := self._match(member, keeper, cosine):
+                    matches[member] = match
+                    break
+            else:
+                keepers.append(member)
+                by_wording[self.plain[member]] = member
+        return matches
+
+    def _match(self, member: int, keeper: int, cosine: float | None) -> Match | None:
+        jaccard = _jaccard(self.shingles.of(member), self.shingles.of(keeper))
+        near = self.settings.near and (jaccard >= self.settings.similarity or self.plain[member] == self.plain[keeper])
+        if not near and not self.settings.semantic:
+            return None
+        check = self.facts.agree_but_for_additions if near and self.settings.reposts else self.facts.agree
+        if not check(self.wording[member], self.wording[keeper]):
+            return None
+        if near:
+            return Match(keeper, Reason.NEAR_DUPLICATE, round(jaccard, 3))
+        if cosine is None:
+            self.undecided = True
+        elif round(cosine, 3) >= self.settings.cosine:
+            return Match(keeper, Reason.SEMANTIC_DUPLICATE, round(cosine, 3))
+        return None
+
+
+def _neighbours(vectors: Vectors) -> NDArray[np.int64]:
+    import faiss
+
+    return np.asarray(faiss.knn(vectors, vectors, _RIVALS, faiss.METRIC_INNER_PRODUCT)[1])
+
+
+def _record_vectors(turns: pl.Series, encoder: str, cache: Path) -> Vectors:
+    """Each side is embedded apart, so a product of two vectors is the mean of the two sides' cosines."""
+    first, second = (turns.list.gather_every(2, side).list.join("\n") for side in (0, 1))
+    sides = _embed(pl.concat([first, second.zip_with(second != "", first)]).to_list(), encoder, cache)
+    return np.hstack(np.split(sides, 2)) / np.float32(np.sqrt(2))
+
+
+def _embed(texts: Sequence[str], encoder: str, cache: Path) -> Vectors:
+    """Vectors are kept by text, so they outlive any change of settings or input."""
+    keys = pl.DataFrame({"key": [fingerprint(text) for text in texts], "text": texts})
+    folder = cache / fingerprint(encoder)
+    files = sorted(folder.glob("*.parquet"))
+    known = [scan(files).filter(pl.col("key").is_in(keys["key"].implode())).collect()] if files else []
+    missing = (keys.join(known[0], on="key", how="anti") if known else keys).unique("key").sort("key")
+    for part in missing.iter_slices(4096):
+        from penjing.models.embed import sentence_encoder
+
+        known.append(part.select("key").with_columns(vector=sentence_encoder(encoder).embed(part["text"].to_list())))
+        write_shard(known[-1], folder / f"{fingerprint(part['key'].to_list())}.parquet")
+    return keys.join(pl.concat(known).unique("key"), on="key", how="left", maintain_order="left")["vector"].to_numpy()
+
+
+@compiled
+def _jaccard(first: Hashes, second: Hashes) -> float:
+    """By one small open-addressing table, whose slots note which of the two have the shingle."""
+    size = 4
+    while size < 2 * (len(first) + len(second)):
+        size *= 2
+    keys, owners = np.zeros(size, dtype=np.uint64), np.zeros(size, dtype=np.uint8)
+    for owner, hashes in ((1, first), (2, second)):
+        for value in hashes:
+            slot = np.int64(value >> np.uint64(1)) & (size - 1)
+            while owners[slot] and keys[slot] != value:
+                slot = (slot + 1) & (size - 1)
+            keys[slot] = value
+            owners[slot] |= owner
+    return float((owners == 3).sum() / max((owners > 0).sum(), 1))

@@ -1,0 +1,142 @@
+"""The perplexity filter: noise is far less predictable than the corpus, and reads no better forwards than backwards.
+
+The second test spares real text on a rare subject, which a cut on perplexity alone would take for noise. The two
+sides of a dialogue are scored apart, so that a good question cannot hide a garbled answer.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from penjing.core.folder import atomic
+from penjing.core.records import Reason
+from penjing.core.settings import Settings
+from penjing.curation.engine import Engine, Table, read_shard, scan
+from penjing.curation.rules import Rule
+from penjing.text.ngram import FOLDS, MOST_CHARACTERS, fit_ngrams, score_ngrams
+from penjing.text.split import answered, per_record
+from penjing.text.units import sequence_hash, units
+
+_ORDERS = {"zh": 3, "en": 5}
+_LEAST_TEXTS, _LEAST_CHARACTERS = 100, 8000
+_FIT_CHARACTERS_PER_TEXT = 2000
+_SHORT = 20
+"""At this many characters, a text's perplexity is allowed twice the variance of a long one's."""
+
+
+class PerplexitySettings(Settings):
+    enabled: bool = True
+    """Reject noise by its perplexity."""
+    max_z: float = Field(2.5, gt=0)
+    """How many robust standard deviations above the corpus's median a text must lie to count as noise."""
+    model: str | None = None
+    """Score with this causal language model, and not with character n-grams fitted on the corpus."""
+
+
+class Norm(NamedTuple):
+    """What is usual for one language in this corpus, in nats a character."""
+
+    median: float
+    spread: float
+    order_gain: float
+
+
+def score_perplexity(engine: Engine, records: Table, settings: PerplexitySettings) -> tuple[Table, dict[str, Norm]]:
+    """The scores, and the norm of each language that had enough text to judge by."""
+    texts = records.select("turns", "language")
+    tables = _fit(engine, records) if settings.enabled and not settings.model else {}
+    scores = engine.map("perplexity", partial(_score, tables=tables, model=settings.enabled and settings.model), texts)
+    sides = scan(scores.files).select("language", "sides").explode("sides").unnest("sides").drop_nulls()
+    sample = sides.filter(pl.col("hash") % (len(scores.files) // 16 + 1) == 0).collect().unique("hash")
+    norms = {}
+    for (language,), part in sorted(sample.group_by("language"), key=lambda group: group[0]):
+        if part.height >= _LEAST_TEXTS // 2:
+            nats, gain = part.select(pl.col("nats", "order_gain").median()).row(0)
+            spread = part.select(_deviation(pl.col, nats).abs().median()).item() * 1.4826
+            norms[language] = Norm(nats, max(spread, 0.05), gain)
+    return scores.select("perplexity", "sides"), norms
+
+
+def noise_columns(norms: dict[str, Norm]) -> dict[str, pl.Expr]:
+    """`perplexity_z` of the worse side, and `noise_z`: the same among the sides whose order means nothing."""
+    side = pl.element().struct.field
+    z = noise = pl.lit(None, pl.Float64)
+    for language, norm in norms.items():
+        scaled = _deviation(side, norm.median) / norm.spread
+        orderless = side("order_gain") < min(0.9, norm.order_gain / 3)
+        here = pl.when(pl.col("language") == language)
+        z = here.then(pl.col("sides").list.eval(scaled).list.max()).otherwise(z)
+        noise = here.then(pl.col("sides").list.eval(scaled.filter(orderless)).list.max()).otherwise(noise)
+    return {"perplexity_z": z.round(2), "noise_z": noise}
+
+
+def too_noisy(settings: PerplexitySettings) -> Rule:
+    evidence = pl.format("{} deviations above usual, and no likelier forwards than backwards", pl.col("noise_z").round(1))
+    return Rule(Reason.NOISY, pl.col("noise_z") > settings.max_z, evidence)
+
+
+def _deviation(column: Callable[[str], pl.Expr], median: float) -> pl.Expr:
+    return (column("nats") - median) / (1 + _SHORT / column("characters")).sqrt()
+
+
+def _sides(records: pl.DataFrame) -> pl.DataFrame:
+    turns = answered(pl.col("turns"))
+    text = pl.concat_list(turns.list.gather_every(2, side).list.join("\n") for side in (0, 1))
+    sides = records.select("language", text=text).with_row_index("record").explode("text").filter(pl.col("text") != "")
+    sides = sides.with_columns(hash=sequence_hash(units(sides["text"])), characters=pl.col("text").str.len_chars())
+    return sides.with_columns(fold=(pl.col("hash") // (1 << 40) % FOLDS).cast(pl.Int64))
+
+
+def _fit(engine: Engine, records: Table) -> dict[str, Path]:
+    """Fit on a bounded sample: the distinct texts with the lowest hashes, whichever shards they are in."""
+    share = partial(_sample, budget=min(MOST_CHARACTERS, 8 * MOST_CHARACTERS // len(records.files)))
+    samples = engine.map("perplexity sample", share, records.select("turns", "language"))
+    folder = engine.folder("n-grams", samples.key)
+    sample = _lowest(pl.concat(map(read_shard, samples.files)), MOST_CHARACTERS)
+    tables = {}
+    for language, order in _ORDERS.items():
+        part = sample.filter(language=language)
+        if part.height >= _LEAST_TEXTS and part["text"].str.len_chars().sum() >= _LEAST_CHARACTERS:
+            tables[language] = folder / f"{language}.npy"
+            if not tables[language].exists():
+                with atomic(tables[language]) as scratch, scratch.open("wb") as file:
+                    np.save(file, fit_ngrams(part["text"], part["fold"].to_numpy(), order))
+    return tables
+
+
+def _sample(records: pl.DataFrame, budget: int) -> pl.DataFrame:
+    return _lowest(_sides(records).with_columns(pl.col("text").str.head(_FIT_CHARACTERS_PER_TEXT)), budget)
+
+
+def _lowest(sides: pl.DataFrame, budget: int) -> pl.DataFrame:
+    size = pl.col("text").str.len_chars()
+    distinct = sides.sort("hash", maintain_order=True).unique("hash", keep="first", maintain_order=True)
+    return distinct.filter((size.cum_sum() - size).over("language") < budget)
+
+
+def _score(records: pl.DataFrame, tables: dict[str, Path], model: str | None) -> pl.DataFrame:
+    sides = _sides(records).with_columns(nats=pl.lit(None, pl.Float64), backwards=pl.lit(None, pl.Float64))
+    scored = [sides.clear()]
+    for (language,), part in sides.group_by("language"):
+        both = pl.concat([part["text"], part["text"].str.reverse()])
+        if model:
+            from penjing.models.score import local_scorer
+
+            nats = np.array([losses.sum() for losses in local_scorer(model).token_losses(both.to_list())], dtype=float)
+        elif language in tables:
+            counts = np.asarray(np.load(tables[language], mmap_mode="c"))
+            nats = score_ngrams(both, np.tile(part["fold"].to_numpy(), 2), _ORDERS[language], counts)
+        else:
+            continue
+        scored.append(part.with_columns(nats=nats[: part.height], backwards=nats[part.height :]))
+    nats_, size = pl.col("nats"), pl.col("characters")
+    scores = pl.concat(scored).group_by("record").agg(
+        perplexity=(nats_.sum() / size.sum()).exp().round(2),
+        sides=pl.struct("hash", size, nats=nats_ / size, order_gain=(pl.col("backwards") - nats_) / size),
+    )
+    return per_record(scores, records.height).with_columns(records["language"])

@@ -1,0 +1,58 @@
+"""Test items in the layouts that benchmarks are published in, and in a user's own."""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from penjing.core.errors import InputError
+from penjing.formats.files import format_of, open_text, read_head
+from penjing.formats.raw import Row
+from penjing.formats.read import read_rows
+from penjing.formats.shapes import plain_name
+
+_NAMES = {
+    "question": ("question", "query", "prompt", "problem", "input", "text", "source", "sentence", "题目", "问题"),
+    "answer": ("answer", "target", "label", "response", "output", "reference", "translation", "答案", "标签"),
+    "choices": ("choices", "options", "选项"),
+    "passage": ("passage", "context"),
+}
+
+
+def benchmark_rows(path: Path) -> Iterator[Row]:
+    """Rows with their `question`, and their `answer`, `choices` and `passage` where they have them."""
+    if format_of(path) in ("text", "csv"):
+        head, encoding = read_head(path)
+        first = next(csv.reader(head[:20_000].splitlines(keepends=True)), [])
+        if format_of(path) == "text":
+            with open_text(path, encoding, None) as file:
+                yield from ((n, {"question": line.strip()}) for n, line in enumerate(file, 1) if line.strip())
+            return
+        if len(first) == 6 and first[5] in tuple("ABCD"):  # MMLU has no header.
+            with open_text(path, encoding, "") as file:
+                reader, line = csv.reader(file), 1
+                for row in reader:
+                    if row:
+                        yield line, {"question": row[0], "choices": row[1:5], "answer": row[-1]}
+                    line = reader.line_num + 1
+            return
+    yield from ((line, _standard(row)) for line, row in read_rows(path, _check))
+
+
+def _check(cells: tuple[str, ...]) -> None:
+    if not {*map(plain_name, cells)} & {*_NAMES["question"], "messages", "conversations"}:
+        raise InputError(f"no question column. Call it one of: {', '.join(_NAMES['question'])}.")
+
+
+def _standard(row: Any) -> Any:
+    if not isinstance(row, dict):
+        return row
+    values = {plain_name(name): value for name, value in row.items() if value not in (None, "")}
+    found = {key: next((values[name] for name in names if name in values), None) for key, names in _NAMES.items()}
+    if "instruction" in values:
+        found["question"] = f"{values['instruction']}\n{found['question'] or ''}".strip()
+    choices = found["choices"] or [values[letter] for letter in ascii_uppercase[:8].lower() if letter in values]
+    choices = list(choices.values()) if isinstance(choices, dict) else choices
+    found["choices"] = [str(choice) for choice in choices] if isinstance(choices, list) and len(choices) > 1 else None
+    return row | found

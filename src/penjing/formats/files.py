@@ -1,0 +1,135 @@
+"""Find input files, and open them as bytes or text whatever their compression and encoding."""
+
+import glob
+import gzip
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple, cast
+from zlib import error as ZlibError
+
+import charset_normalizer
+
+from penjing.core.errors import InputError, first_line
+from penjing.core.folder import StrPath, read_manifest
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_RECORD_BYTES = 32 << 20
+TOO_LARGE = "the record is over the limit of 32 MiB"
+FORMATS = {
+    "json": (".jsonl", ".json", ".ndjson"),
+    "csv": (".csv", ".tsv"),
+    "excel": (".xlsx", ".xlsm", ".xls", ".ods"),
+    "parquet": (".parquet",),
+    "text": (".txt", ".md", ".markdown"),
+    "html": (".html", ".htm", ".xhtml", ".shtml"),
+    "warc": (".warc",),
+}
+_ENCODINGS = ["utf_8", "gb18030", "cp950", "utf_16", "utf_16_le", "cp1252"]
+_SAMPLE_BYTES = 1 << 20
+
+
+class InputFile(NamedTuple):
+    path: Path
+    named: bool
+    """The user named this file, rather than a folder or glob that holds it."""
+
+
+def find_files(inputs: StrPath | Iterable[StrPath]) -> tuple[list[InputFile], list[Path]]:
+    """The files to read, each once, and the files in folders that are empty or in no known format."""
+    found: dict[Path, InputFile] = {}
+    skipped: list[Path] = []
+    for given in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
+        path = Path(given).expanduser()
+        if path.is_file():
+            found.setdefault(path.resolve(), InputFile(path, named=True))
+            continue
+        matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            raise InputError(f"{given}: {'not a regular file' if path.exists() else 'no such file or folder'}.")
+        files = [file for match in matches for file in _walk(match, top=match == path)]
+        usable = {file: None for file in files if format_of(file) and file.stat().st_size}
+        if not usable:
+            raise InputError(f"{given}: holds no file that Penjing reads ({', '.join(FORMATS)}).")
+        skipped += [file for file in files if file not in usable]
+        for file in usable:
+            found.setdefault(file.resolve(), InputFile(file, named=False))
+    if not found:
+        raise InputError("No input was given. Name a file, a folder or a glob.")
+    return list(found.values()), skipped
+
+
+def _walk(path: Path, top: bool = False) -> Iterator[Path]:
+    if path.is_file():
+        yield path
+    elif read_manifest(path):
+        # Of Penjing's own output only the training data is input, and only when the folder is asked for by name.
+        yield from (file for name in ("train.jsonl", "valid.jsonl") if top and (file := path / name).exists())
+    elif path.is_dir():
+        for child in sorted(path.iterdir()):
+            loops = child.is_symlink() and path.resolve().is_relative_to(child.resolve())
+            if not loops and not child.name.startswith((".", "~$", "__MACOSX")):
+                yield from _walk(child)
+
+
+def format_of(path: Path) -> str | None:
+    name = path.name.lower().removesuffix(".gz").removesuffix(".zst").removesuffix(".zstd")
+    return next((kind for kind, suffixes in FORMATS.items() if name.endswith(suffixes)), None)
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with path.open("rb") as file:
+            magic = file.peek(4)[:4]
+            if magic.startswith(b"\x1f\x8b"):
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+            elif magic == b"\x28\xb5\x2f\xfd":
+                yield cast(IO[bytes], zstd.ZstdFile(file))
+            else:
+                yield file
+    except (PermissionError, EOFError, ZlibError, gzip.BadGzipFile, zstd.ZstdError) as error:
+        raise InputError(f"{path}: cannot be read: {first_line(error)}.") from None
+
+
+def encoding_of(data: bytes) -> str:
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1).best()
+    return "utf_8_sig" if match is None or match.encoding == "utf_8" else match.encoding
+
+
+def read_head(path: Path) -> tuple[str, str]:
+    """The start of a text file, and the file's encoding."""
+    with open_bytes(path) as file:
+        head = file.read(_SAMPLE_BYTES)
+    if len(head) == _SAMPLE_BYTES:  # End the sample between two characters.
+        head = head[: next((end for end in range(len(head) - 2, 0, -2) if head[end] < 0x30), None)]
+    encoding = encoding_of(head)
+    return head.decode(encoding, "replace"), encoding
+
+
+@contextmanager
+def open_text(path: Path, encoding: str, newline: str | None) -> Iterator[IO[str]]:
+    with open_bytes(path) as file:
+        yield io.TextIOWrapper(file, encoding, errors="replace", newline=newline)
+
+
+def numbered_lines(file: IO[str]) -> Iterator[tuple[int, str | None]]:
+    """Each line with its number. A line past the record limit is never held whole, and comes as None."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES + 1), ""), 1):
+        if not too_large(line):
+            yield number, line
+            continue
+        while line and not line.endswith("\n"):
+            line = file.readline(MAX_RECORD_BYTES)
+        yield number, None
+
+
+def too_large(text: str) -> bool:
+    return len(text) * 4 > MAX_RECORD_BYTES and len(text.encode(errors="replace")) > MAX_RECORD_BYTES

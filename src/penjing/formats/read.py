@@ -1,0 +1,137 @@
+"""Read any supported file: choose its reader, and account for the records that cannot be read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from penjing.core.errors import InputError
+from penjing.formats.files import (
+    FORMATS,
+    MAX_RECORD_BYTES,
+    TOO_LARGE,
+    InputFile,
+    format_of,
+    open_text,
+    read_head,
+    too_large,
+)
+from penjing.formats.jsons import json_rows
+from penjing.formats.meddialog import is_meddialog, meddialog_records
+from penjing.formats.raw import DOCUMENT, RawRecord, Row
+from penjing.formats.shapes import ReadSettings, layout_of, to_record
+from penjing.formats.tables import HeaderCheck, csv_delimiter, csv_rows, excel_rows, parquet_rows
+
+_HTML = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|head|body)[\s>]", re.IGNORECASE)
+_JSON = re.compile(r'\s*(?:\[\s*)?(?:\{\s*"|\[\s*")')
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x19\ufffd]")
+_EARLY_VERDICT = 10_000
+
+
+def read_records(file: InputFile, settings: ReadSettings) -> Iterator[RawRecord]:
+    """Every record of the file. Raises `InputError` if it has none, or if most of them are unreadable."""
+    count, faults, first_lines = 0, Counter[str](), dict[str, int]()
+    for record in _records(file.path, settings):
+        count += 1
+        if record.fault:
+            faults[record.fault] += 1
+            first_lines.setdefault(record.fault, record.line)
+        if count == _EARLY_VERDICT and faults.total() == count:
+            break
+        yield record
+    # A lone bad page in a folder is one bad record, not a bad input.
+    if faults.total() * 2 > count and (file.named or count > 1):
+        cause = faults.most_common(1)[0][0]
+        share = f"{faults.total():,} of {count:,} records are unreadable: " if count > 1 else ""
+        raise InputError(f"{file.path}:{first_lines[cause]}: {share}{cause}.")
+    if count == 0 and file.named:
+        raise InputError(f"{file.path}: the file holds no records.")
+
+
+def read_rows(path: Path, check: HeaderCheck) -> Iterator[Row]:
+    """The rows of a table or JSON file. `check` recognises a table's header."""
+    if format_of(path) == "excel":
+        return excel_rows(path, check)
+    return parquet_rows(path) if format_of(path) == "parquet" else _text_rows(path, check, *read_head(path))
+
+
+def _text_rows(path: Path, check: HeaderCheck, head: str, encoding: str) -> Iterator[Row]:
+    if not head.strip():
+        return
+    if _is_binary(head):
+        raise InputError(f"{path}: not text in UTF-8, GBK, Big5, UTF-16 or Windows-1252.")
+    if format_of(path) == "json" or _JSON.match(head):
+        with open_text(path, encoding, _newline(head)) as file:
+            yield from json_rows(path, file, head)
+        return
+    try:
+        delimiter = csv_delimiter(head, check)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    with open_text(path, encoding, newline="") as file:
+        yield from csv_rows(file, delimiter, check)
+
+
+def _records(path: Path, settings: ReadSettings) -> Iterator[RawRecord]:
+    kind = format_of(path)
+
+    def check(cells: tuple[str, ...]) -> None:
+        if kind != "csv" and kind != "excel" and len(cells) < 2:
+            raise InputError("a lone word on a line of text is a heading, not a header.")
+        layout_of(cells, settings)
+
+    if kind == "warc":
+        from penjing.formats.web import warc_records
+
+        yield from warc_records(path)
+        return
+    if kind in ("text", "html", None):
+        head, encoding = read_head(path)
+        if is_meddialog(head):
+            with open_text(path, encoding, _newline(head)) as file:
+                yield from meddialog_records(file)
+            return
+        if kind == "html" or _HTML.match(head) or not _holds_rows(path, head, check):
+            if kind is None and head.strip() and not _HTML.match(head):
+                raise InputError(f"{path}: not a format that Penjing reads ({', '.join(FORMATS)}).")
+            yield from _document(path, head, encoding, page=kind == "html")
+            return
+    for line, row in read_rows(path, check):
+        yield _as_page(to_record(line, row, settings))
+
+
+def _holds_rows(path: Path, head: str, check: HeaderCheck) -> bool:
+    """Whether a text file is JSON or a table under another name, as a spreadsheet's "Unicode text" is."""
+    if _JSON.match(head):
+        return True
+    if not path.match("*.m*") and re.search(r"(?m)^[^\t,\n]{0,30}[\t,][^\s]", head[:300]):
+        with suppress(InputError):
+            return csv_delimiter(head[:2000], check) in "\t,"
+    return False
+
+
+def _document(path: Path, head: str, encoding: str, page: bool) -> Iterator[RawRecord]:
+    if _is_binary(head):
+        yield RawRecord(1, fault="not text in UTF-8, GBK, Big5, UTF-16 or Windows-1252")
+    elif head.strip():
+        with open_text(path, encoding, newline=None) as file:
+            text = file.read(MAX_RECORD_BYTES + 1)
+        yield RawRecord(1, fault=TOO_LARGE) if too_large(text) else _as_page(RawRecord(1, (DOCUMENT,), (text,)), page)
+
+
+def _as_page(record: RawRecord, page: bool = False) -> RawRecord:
+    if record.speakers == (DOCUMENT,) and (page or _HTML.match(record.texts[0])):
+        from penjing.formats.web import page_record
+
+        return page_record(record.line, record.texts[0], record.url)
+    return record
+
+
+def _is_binary(head: str) -> bool:
+    return len(_BINARY.findall(head[:4096])) * 10 > len(head[:4096])
+
+
+def _newline(head: str) -> str | None:
+    """A bare carriage return ends a line only in a file that has no line feeds."""
+    return "\n" if "\n" in head else None

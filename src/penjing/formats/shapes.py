@@ -1,0 +1,227 @@
+"""Recognise a row's shape from its column names, and turn it into a record."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from penjing.core.errors import InputError
+from penjing.core.settings import Settings
+from penjing.formats.raw import ASSISTANT, DOCUMENT, SYSTEM, USER, RawRecord, Unreadable
+from penjing.text.fold import fold_text
+
+_ASKERS = "user human patient client customer asker 用户 病人 患者 客户 当事人 咨询者 家属 问 q"
+_ANSWERERS = "assistant gpt chatgpt bot model ai doctor lawyer agent 助手 医生 大夫 律师 客服 答 a"
+_SPEAKERS = dict.fromkeys(_ASKERS.split(), USER) | dict.fromkeys(_ANSWERERS.split(), ASSISTANT)
+_SPEAKERS |= dict.fromkeys(("system", "developer", "系统"), SYSTEM)
+_PREFIXED = re.compile(r"\s*(?:[\[【](\w{1,10})[\]】][:：]?|(\w{1,10}) ?[:：])\s*")
+_URL_COLUMNS = ("url", "link", "sourceurl", "uri", "网址", "链接")
+TURN_COLUMNS = ("messages", "conversations", "conversation", "dialogue", "dialog", "turns", "utterances", "对话", "history")
+# In each, the first group that names any column wins, and two columns from that group are ambiguous.
+_QUESTION = ("question questions query prompt ask problem questiontext 问题 提问 问句 问题描述 咨询内容 患者提问", _ASKERS)
+_ANSWER = (
+    "answer answers response output reply completion answertext 回答 答案 回复 答复 解答 输出 医生回答 医生回复",
+    "solution target chosen " + _ANSWERERS,
+)
+_TEXT = ("text content contents body article articlebody document 正文 内容 文本 文章", "html")
+
+
+class ReadSettings(Settings):
+    question: str | None = None
+    """The column that holds the question, where its name doesn't say."""
+    answer: str | None = None
+    """The column that holds the answer."""
+    text: str | None = None
+    """The column that holds a document's text."""
+
+
+class Layout(NamedTuple):
+    """Which columns hold what."""
+
+    opening: tuple[str, ...]
+    """Joined, they are the question, or the document."""
+    answer: str | None = None
+    turns: str | None = None
+    system: str | None = None
+    url: str | None = None
+    document: bool = False
+
+
+def plain_name(column: str) -> str:
+    return re.sub(r"[\s_\-:\ufeff]+", "", fold_text(column))
+
+
+def pick_column(columns: Sequence[str], groups: Iterable[str], chosen: str | None, setting: str) -> str | None:
+    """The column that the user chose, or else the one with a usual name."""
+    for names in [[plain_name(chosen)]] if chosen else []:
+        if found := [column for column in columns if plain_name(column) in names]:
+            return found[0]
+    for group in groups:
+        found = [column for column in columns if plain_name(column) in group.split()]
+        if len(found) > 1:
+            raise InputError(f"{' and '.join(found)} could each be meant. Choose with --set {setting}=COLUMN.")
+        if found:
+            return found[0]
+    return None
+
+
+def no_column(columns: Sequence[str], what: str, setting: str) -> InputError:
+    # A file with no header has a record here, so only what looks like a name is quoted.
+    names = [name if len(name.encode()) <= 24 and not re.search(r"\d{4}|@", name) else "…" for name in columns[:12]]
+    return InputError(f"no {what} column among [{', '.join(names)}]. Name it with --set {setting}=COLUMN.")
+
+
+@lru_cache(maxsize=256)
+def layout_of(columns: tuple[str, ...], settings: ReadSettings, whole: bool = True) -> Layout:
+    """With `whole`, as for a table's header, a question needs an answer column."""
+
+    def usual(*names: str) -> str | None:
+        return next((column for name in names for column in columns if plain_name(column) == name), None)
+
+    def present(*found: str | None) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column for column in found if column))
+
+    title, url, system = usual("title", "标题"), usual(*_URL_COLUMNS), usual("system", "systemprompt")
+    if settings.text and (text := pick_column(columns, (), settings.text, "read.text")):
+        return Layout((text,), url=url, document=True)
+    if (turns := usual(*TURN_COLUMNS[:-1])) and not (settings.question and usual(plain_name(settings.question))):
+        return Layout(present(usual("description")), turns=turns, system=system)
+    answer, history = pick_column(columns, _ANSWER, settings.answer, "read.answer"), usual("history")
+    if history and not answer:
+        return Layout((), turns=history, system=system)
+    if not answer and (text := pick_column(columns, _TEXT, None, "read.text")):
+        return Layout(present(title, text), url=url, document=True)
+    question = pick_column(columns, _QUESTION, settings.question, "read.question")
+    if settings.question and question and plain_name(question) == plain_name(settings.question):
+        opening = present(question)
+    else:
+        question = question or usual("description", "病情描述", "描述", "content", "内容", "text")
+        opening = present(usual("instruction", "指令"), title, question, usual("input", "输入", "context"))
+    if not opening:
+        hint = no_column(columns, "question", "read.question")
+        raise hint if answer else InputError(f"{hint} Name the answer with read.answer, or a document with read.text.")
+    if whole and not answer:
+        raise no_column(columns, "answer", "read.answer")
+    return Layout(opening, answer, history, system)
+
+
+def to_record(line: int, row: Any, settings: ReadSettings) -> RawRecord:
+    if isinstance(row, Unreadable):
+        return RawRecord(line, fault=row.cause)
+    try:
+        row = {"messages": row} if isinstance(row, list) else {"text": row} if isinstance(row, str) else row
+        if not isinstance(row, dict):
+            raise InputError("the row is a bare value, not a record.")
+        layout = layout_of(tuple(row), settings, whole=False)
+        opening = join_openings([_text(row[column]) for column in layout.opening])
+        if layout.document:
+            url = _text(row[layout.url]) if layout.url else None
+            return RawRecord(line, (DOCUMENT,), (opening,), url=url)
+        said = [(SYSTEM, _text(row[layout.system]))] if layout.system else []
+        turns = list(_turns(row[layout.turns])) if layout.turns else []
+        if layout.answer:
+            said += [*turns, (USER, opening), (ASSISTANT, _text(row[layout.answer]))]
+        else:
+            said += with_opening(opening, turns)
+    except InputError as error:
+        return RawRecord(line, fault=str(error).removesuffix("."))
+    return RawRecord(line, [speaker for speaker, _ in said], [text for _, text in said])
+
+
+def join_openings(parts: list[str]) -> str:
+    """Join a title or instruction to the text after it, unless that text begins by repeating it."""
+    if len(parts) == 1:
+        return parts[0]
+    parts = [part for part in parts if part.strip()]
+    if len(parts) > 1 and _bare(parts[1][: 2 * len(parts[0]) + 20]).startswith(_bare(parts[0])):
+        del parts[0]
+    return "\n".join(parts)
+
+
+def with_opening(opening: str, turns: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Put a description before the turns, without doubling what the user's first turn repeats."""
+    if not opening:
+        return turns
+    if turns and turns[0][0] == USER:
+        first = _bare(turns[0][1])
+        if len(first) > 4 and first in _bare(opening):
+            return [(USER, opening), *turns[1:]]
+        opening = "\n".join(line for line in opening.split("\n") if _bare(line) not in first)
+    return [(USER, opening), *turns]
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.lower())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:  # NaN is how pandas writes a missing value.
+        return ""
+    if isinstance(value, list):
+        return "\n".join(map(_text, value))
+    if isinstance(value, dict):
+        for key in ("text", "content", "value"):
+            if key in value and not isinstance(value[key], dict):
+                return _text(value[key])
+        raise InputError("a message holds something other than text.")
+    return str(value)
+
+
+def _turns(value: Any) -> Iterator[tuple[int, str]]:
+    if isinstance(value, str):
+        value = _parse_cell(value)
+    if not isinstance(value, list | None):
+        raise InputError("the turns are not a list.")
+    last = ASSISTANT
+    prefixed = bool(value) and isinstance(value[0], str) and _prefix(value[0]) is not None
+    for turn in value or ():
+        if isinstance(turn, str):
+            last, text = (_prefix(turn) or (last, turn)) if prefixed else (1 - last, turn)
+            yield last, text
+        elif isinstance(turn, list | tuple) and len(turn) == 2:
+            yield from zip((USER, ASSISTANT), map(_text, turn), strict=True)
+        elif isinstance(turn, dict):
+            yield from _message({key.lower(): item for key, item in turn.items()})
+        else:
+            raise InputError("a turn is neither text nor a message.")
+
+
+def _message(turn: dict[str, Any]) -> list[tuple[int, str]]:
+    role = turn.get("role") or turn.get("from") or turn.get("speaker")
+    if role is None and (pair := [(_SPEAKERS[key], _text(text)) for key, text in turn.items() if key in _SPEAKERS]):
+        return pair
+    if (speaker := _speaker(str(role))) is None:
+        raise InputError("a message is from neither the user, the assistant nor the system.")
+    key = next((key for key in ("content", "value", "text", "utterance", "sentence") if key in turn), None)
+    if key is None:
+        raise InputError("a message has no content.")
+    return [(speaker, _text(turn[key]))]
+
+
+@lru_cache(maxsize=256)
+def _speaker(name: str) -> int | None:
+    return _SPEAKERS.get(plain_name(name))
+
+
+def _prefix(turn: str) -> tuple[int, str] | None:
+    found = _PREFIXED.match(turn)
+    speaker = _speaker(found[1] or found[2]) if found else None
+    return None if found is None or speaker is None else (speaker, turn[found.end() :])
+
+
+def _parse_cell(cell: str) -> Any:
+    """A list of turns in one cell of a table: as JSON, as pandas writes it, or as a transcript."""
+    if not cell.strip():
+        return []
+    if _prefix(cell):
+        return cell.splitlines()
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(cell)
+        except (ValueError, SyntaxError, RecursionError, MemoryError):
+            continue
+    raise InputError("the turns are not a list.")

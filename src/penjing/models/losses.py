@@ -1,0 +1,112 @@
+"""Cross-entropy without the full logits: only labelled positions meet the vocabulary, a few rows at a time."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from penjing.models.examples import Example
+from penjing.models.load import Model, context_length
+
+_LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 28}
+_ROUND_TO = 16
+"""Lengths are rounded up to this, since kernels are compiled and cached for each shape."""
+
+
+class Batch(NamedTuple):
+    """Examples padded on the right. Attention is causal, so padding needs no mask and rows never see each other."""
+
+    inputs: Tensor
+    positions: Tensor
+    """Indexes into the flattened inputs, of the positions whose next token is labelled."""
+    targets: Tensor
+
+
+def micro_batches(examples: Sequence[Example], most_tokens: int) -> list[list[int]]:
+    """Indexes of examples of like length, in groups that waste little on padding."""
+    groups: list[list[int]] = []
+    padding = 0
+    for index in sorted(range(len(examples)), key=lambda index: -len(examples[index].ids)):
+        longest = len(examples[groups[-1][0]].ids) - 1 if groups else 0
+        padding += longest + 1 - len(examples[index].ids)
+        if groups and longest * (len(groups[-1]) + 1) <= most_tokens and padding * 16 <= most_tokens:
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+            padding = 0
+    return groups
+
+
+def collate(examples: Sequence[Example], model: Model) -> Batch:
+    longest = max(len(example.ids) for example in examples) - 1
+    width = max(longest, min(-(-longest // _ROUND_TO) * _ROUND_TO, context_length(model.config)))
+    ids, labelled = np.zeros((len(examples), width + 1), np.int64), np.zeros((len(examples), width + 1), bool)
+    for row, example in enumerate(examples):
+        ids[row, : len(example.ids)], labelled[row, : len(example.ids)] = example
+    arrays = np.ascontiguousarray(ids[:, :-1]), np.flatnonzero(labelled[:, 1:]), ids[:, 1:][labelled[:, 1:]]
+    return Batch(*(torch.from_numpy(array).to(model.device, non_blocking=True) for array in arrays))
+
+
+def labelled_states(model: Model, batch: Batch) -> Tensor:
+    states: Tensor = model.base_model(input_ids=batch.inputs, use_cache=False)[0]
+    return states.flatten(0, 1).index_select(0, batch.positions)
+
+
+def token_losses(model: Model, states: Tensor, targets: Tensor) -> Tensor:
+    head = model.get_output_embeddings()
+    pieces = zip(*(whole.split(_rows(head.weight)) for whole in (states, targets)), strict=True)
+    return torch.cat([_losses(model.config, part, head.weight, head.bias, wanted) for part, wanted in pieces])
+
+
+def summed_loss(model: Model, states: Tensor, targets: Tensor) -> Tensor:
+    """`token_losses(...).sum()` for training, holding no logits for the backward pass."""
+    head = model.get_output_embeddings()
+    loss: Tensor = _SummedLoss.apply(states, head.weight, head.bias, targets, model.config)
+    return loss
+
+
+class _SummedLoss(torch.autograd.Function):
+    """The loss is the last operation, so each piece's gradients can be taken at once and its logits freed."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, config: Any) -> Tensor:
+        kind = states.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+        head = [None if part is None else part.detach().to(dtype).requires_grad_(part.requires_grad) for part in (weight, bias)]
+        head_gradients = [torch.zeros_like(part) if part is not None and part.requires_grad else None for part in (weight, bias)]
+        total, state_gradients = torch.zeros((), device=states.device), []
+        for part, wanted in zip(states.split(_rows(weight)), targets.split(_rows(weight)), strict=True):
+            with torch.enable_grad():
+                part = part.detach().requires_grad_()
+                loss = _losses(config, part, head[0], head[1], wanted).sum()
+                loss.backward()
+            total += loss.detach()
+            state_gradients.append(part.grad)
+            for leaf, gradient in zip(head, head_gradients, strict=True):
+                if leaf is not None and gradient is not None:
+                    gradient += leaf.grad
+                    leaf.grad = None
+        ctx.gradients = torch.cat(state_gradients), *head_gradients
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
+        return *(None if gradient is None else gradient.mul_(scale) for gradient in ctx.gradients), None, None
+
+
+def _rows(weight: Tensor) -> int:
+    return max(64, _LOGITS_AT_ONCE.get(weight.device.type, 1 << 23) // len(weight) // 64 * 64)
+
+
+def _losses(config: Any, states: Tensor, weight: Any, bias: Tensor | None, targets: Tensor) -> Tensor:
+    count = len(states)
+    logits = functional.linear(functional.pad(states, (0, 0, 0, -count % _ROUND_TO)), weight, bias)[:count].float()
+    # What some architectures do after their output layer: Cohere and Granite scale, Gemma caps.
+    if (scale := (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)) != 1:
+        logits = logits * scale
+    if cap := getattr(config, "final_logit_softcapping", None):
+        logits = torch.tanh(logits / cap) * cap
+    return functional.cross_entropy(logits, targets, reduction="none")

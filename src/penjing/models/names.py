@@ -1,0 +1,60 @@
+"""How a model is named: a hub name, a folder (full or adapter), or `URL#name` on an OpenAI-compatible server."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from penjing.core.errors import InputError, first_line
+from penjing.core.folder import StrPath, read_json, read_manifest
+from penjing.core.settings import fingerprint
+
+DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def is_remote(model: StrPath) -> bool:
+    return str(model).startswith(("http://", "https://"))
+
+
+def local_name(model: StrPath) -> str:
+    """The hub name or absolute folder. The folder of a `penjing run` stands for the model inside it."""
+    if is_remote(model):
+        raise InputError(f"{model}: this command needs the model's weights. Give a hub name or a folder.")
+    path = Path(model).expanduser()
+    if not path.exists():
+        if path.is_absolute() or len(path.parts) > 2 or str(model).startswith("."):
+            raise InputError(f"{model}: no such model folder.")
+        return str(model)
+    path = path / "model" if read_manifest(path).get("kind") == "run" else path
+    if read_manifest(path).get("finished") is False:
+        raise InputError(f"{model}: its run did not finish. Run the same command again to carry on.")
+    return str(path.resolve())
+
+
+def adapter_base(name: str) -> str | None:
+    config = Path(name) / "adapter_config.json"
+    return read_json(config)["base_model_name_or_path"] if config.exists() else None
+
+
+def model_fingerprint(name: str) -> str:
+    """Changes when a model folder does."""
+    files = sorted(Path(name).glob("*.safetensors")) + sorted(Path(name).glob("*.bin"))
+    return fingerprint(name, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Turn a failure to find or download a model into one line, and keep transformers' chatter off the terminal."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if Path(name).exists():
+            raise InputError(f"{name}: not a model folder that can be loaded: {first_line(error)}") from None
+        raise InputError(
+            f"{name}: no such folder, and no such model could be fetched from the Hugging Face hub. "
+            "Check the name and the network, or give the folder of a downloaded copy."
+        ) from None

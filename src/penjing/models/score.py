@@ -1,0 +1,54 @@
+"""Score text with a causal language model."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from penjing.models.examples import Example, encode_documents, windows
+from penjing.models.hardware import Precision, compute_dtype
+from penjing.models.load import Model, Tokenizer, context_length, load_model, load_tokenizer
+from penjing.models.losses import collate, labelled_states, micro_batches, token_losses
+from penjing.models.names import local_name
+
+Losses = NDArray[np.float32]
+_MOST_CONTEXT = 2048
+
+
+class Scorer(Protocol):
+    def token_losses(self, texts: Sequence[str]) -> list[Losses]:
+        """The nats that each token of each text costs."""
+
+
+class LocalScorer:
+    def __init__(self, model: Model, tokenizer: Tokenizer) -> None:
+        self.model, self.tokenizer = model, tokenizer
+
+    def token_losses(self, texts: Sequence[str]) -> list[Losses]:
+        """A text longer than the context is scored whole, window by window."""
+        context = min(context_length(self.model.config), _MOST_CONTEXT)
+        pieces = [list(windows(ids, context)) for ids in encode_documents(self.tokenizer, texts)]
+        losses = iter(example_losses(self.model, [piece for each in pieces for piece in each]))
+        return [np.concatenate([np.zeros(0, np.float32), *islice(losses, len(each))]) for each in pieces]
+
+
+@lru_cache(maxsize=1)
+def local_scorer(model: str, precision: Precision = "auto") -> LocalScorer:
+    name = local_name(model)
+    return LocalScorer(load_model(name, compute_dtype(precision)), load_tokenizer(name))
+
+
+@torch.no_grad()
+def example_losses(model: Model, examples: Sequence[Example], advance: Callable[[int], None] = lambda _: None) -> list[Losses]:
+    """The loss on each labelled token of each example."""
+    losses: dict[int, Losses] = {}
+    for group in micro_batches(examples, 16384 if model.device.type == "cuda" else 1536):
+        batch = collate([examples[index] for index in group], model)
+        flat = token_losses(model, labelled_states(model, batch), batch.targets).cpu().numpy()
+        losses |= zip(group, np.split(flat, np.cumsum([examples[index].labels for index in group])), strict=False)
+        advance(len(group))
+    return [losses[index] for index in range(len(examples))]

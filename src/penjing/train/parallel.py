@@ -1,0 +1,73 @@
+"""Several processes, as `torchrun` and `accelerate launch` start them: DDP, or FSDP."""
+
+import atexit
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from penjing.models.hardware import device
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", "0"))
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def join() -> None:
+    if world_size() > 1 and not dist.is_initialized():
+        if device().type == "cuda":
+            torch.cuda.set_device(device())
+        dist.init_process_group("nccl" if device().type == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)
+
+
+@contextmanager
+def leader_first() -> Iterator[None]:
+    """The first process prepares files, and the others then find them ready."""
+    join()
+    if rank():
+        dist.barrier()
+    yield
+    if world_size() > 1 and not rank():
+        dist.barrier()
+
+
+def summed(values: Tensor) -> Tensor:
+    if world_size() > 1:
+        dist.all_reduce(values)
+    return values
+
+
+def spread(objective: nn.Module, layers: list[nn.Module], fsdp: bool, dtype: torch.dtype) -> Any:
+    if world_size() == 1:
+        return objective
+    if not fsdp:
+        return nn.parallel.DistributedDataParallel(objective, gradient_as_bucket_view=True, broadcast_buffers=False)
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    mesh = dist.device_mesh.init_device_mesh(device().type, (world_size(),))
+    for module in (*layers, objective):
+        fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False))
+    return objective
+
+
+def whole(tensor: Any) -> Any:
+    """All of a tensor that FSDP has sharded. Every process must ask."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def like(tensor: Any, parameter: Any) -> Any:
+    """`whole`, the other way round."""
+    if not hasattr(parameter, "full_tensor") or getattr(tensor, "shape", None) != parameter.shape:
+        return tensor
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(tensor, parameter.device_mesh, parameter.placements)

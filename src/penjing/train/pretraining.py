@@ -1,0 +1,72 @@
+"""Pre-train on a mix of token shards, from new weights or from an existing model."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from penjing.core.errors import InputError
+from penjing.core.settings import fingerprint
+from penjing.models.architectures import count_parameters, fitting_learning_rate, fitting_step_tokens
+from penjing.models.examples import Example
+from penjing.models.load import Tokenizer
+from penjing.models.names import model_fingerprint
+from penjing.prepare.mix import Mix, Mixer
+from penjing.train.loop import Job, mean_loss
+from penjing.train.run import train_model
+from penjing.train.settings import TrainSettings
+from penjing.train.shards import Shard
+
+_HELD_OUT_TOKENS = 65_536
+"""For each source, at most."""
+
+
+def pretrain_on(
+    sources: Mapping[str, tuple[Path, Path]],
+    config: Any,
+    base: str | None,
+    tokenizer: Tokenizer,
+    folder: Path,
+    *,
+    context: int,
+    mix: Mix,
+    steps: int | None,
+    settings: TrainSettings,
+    evaluations: int = 1,
+) -> dict[str, Any]:
+    """`sources` gives each one's training and held-out token files."""
+    shards = {name: Shard(files[0], tokenizer, context) for name, files in sources.items()}
+    windows = {name: len(shard) for name, shard in shards.items()}
+    parameters = count_parameters(config)
+    batch = settings.batch or max(1, fitting_step_tokens(min(parameters, 10**7) if base else parameters) // context)
+    steps = steps or math.ceil((settings.epochs or 1) * sum(windows.values()) / batch)
+    most = min(_HELD_OUT_TOKENS, max(steps * batch * context // (16 * len(sources)), 4096)) // context + 1
+    held_out = {name: found for name, files in sources.items() if (found := Shard(files[1], tokenizer, context).spread(most))}
+    if not held_out or not sum(windows.values()):
+        raise InputError("There is too little text to train on and to hold some out. Give at least two records.")
+    mixer = Mixer(mix, windows, steps * batch, settings.seed)
+
+    def batches(step: int) -> list[Example]:
+        return [shards[name][window] for name, window in map(mixer.at, range(step * batch, (step + 1) * batch))]
+
+    start = model_fingerprint(base) if base else (config.model_type, parameters)
+    run = fingerprint([files[0].name for files in sources.values()], start, mix, steps, settings.identity())
+    rate = settings.learning_rate or fitting_learning_rate(parameters) / (3 if base else 1)
+    job = Job(batches, steps, held_out, rate, muon=True, fingerprint=run, evaluations=evaluations)
+    summary, history = train_model(config, base, tokenizer, job, settings, folder, lora=False, longest=context)
+    figures = {}
+    for (name, shard), seen in zip(shards.items(), mixer.counts, strict=True):
+        figures[name] = {"tokens": len(shard.ids), "epochs": round(float(seen / max(len(shard), 1)), 3)}
+        if name in held_out:
+            losses = {step: mean_loss(found[name]) for step, found in history.held_out.items()}
+            text = tokenizer.batch_decode([example.ids[1:].tolist() for example in held_out[name]], skip_special_tokens=True)
+            # Tokenizers split Chinese very differently, so only a loss per byte compares across them.
+            bits = sum(example.labels for example in held_out[name]) / (math.log(2) * len("".join(text).encode()))
+            figures[name] |= {
+                "loss_before": losses[0],
+                "loss_after": losses[steps],
+                "bits_per_byte_before": round(losses[0] * bits, 4),
+                "bits_per_byte": round(losses[steps] * bits, 4),
+                "curve": sorted(losses.items()),
+            }
+    return summary | {"context": context, "sources": figures}

@@ -1,0 +1,68 @@
+"""From a job to a saved model: load or build the weights, run the loop, write the result."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from penjing.core.folder import update_manifest
+from penjing.models.architectures import new_model
+from penjing.models.examples import stop_token_ids
+from penjing.models.hardware import device
+from penjing.models.load import Model, Tokenizer, load_model
+from penjing.train.checkpoint import CHECKPOINT
+from penjing.train.loop import History, Job, mean_loss, train
+from penjing.train.parallel import rank, whole
+from penjing.train.plan import make_plan
+from penjing.train.settings import TrainSettings
+
+
+def train_model(
+    config: Any, base: str | None, tokenizer: Tokenizer, job: Job, settings: TrainSettings, folder: Path, *, lora: bool, longest: int
+) -> tuple[dict[str, Any], History]:
+    """Train from `base`, or from new weights, and save into `folder`. Returns the summary's common part."""
+    step_tokens = sum(len(example.ids) for example in job.batches(0))
+    plan = make_plan(config, settings, lora, longest, step_tokens * job.steps)
+    dtype = plan.dtype if lora else torch.float32
+    model = saved = load_model(base, dtype) if base else new_model(config, settings.seed).to(device())
+    if lora and base:
+        from penjing.train.lora import add_lora
+
+        saved = add_lora(model, base, settings.lora_rank, settings.seed)
+    history = train(model, job, plan, settings, folder)
+    weights = {name: whole(weight) for name, weight in saved.state_dict().items()} if plan.fsdp else None
+    if rank() == 0:
+        update_manifest(folder, finished=False)
+        for stale in (*folder.glob("adapter_*"), *folder.glob("model*.safetensors*"), *folder.glob("config.json")):
+            stale.unlink()
+        save_model(saved, tokenizer, folder, weights)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+    summary = {
+        "loss_before": mean_loss(*history.held_out[0].values()),
+        "loss_after": mean_loss(*history.held_out[job.steps].values()),
+        "tokens_per_second": history.tokens_per_second,
+        "steps": job.steps,
+        "tokens": sum(history.tokens),
+        "parameters": model.num_parameters(),
+        "trained_parameters": model.num_parameters(only_trainable=True),
+        "learning_rate": job.learning_rate,
+        "precision": str(plan.dtype).removeprefix("torch."),
+        "compiled": plan.compile,
+        "curve": _thinned(history.losses),
+    }
+    return summary, history
+
+
+def save_model(model: Model, tokenizer: Tokenizer, folder: Path, weights: dict[str, Any] | None = None) -> None:
+    """With its chat template and stop tokens, so that any runtime ends an answer where it should."""
+    stops = GenerationConfig(eos_token_id=stop_token_ids(tokenizer), pad_token_id=tokenizer.pad_token_id)
+    model.generation_config = stops
+    model.save_pretrained(folder, state_dict=weights, **{"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {})
+    tokenizer.save_pretrained(folder)
+
+
+def _thinned(losses: list[float], points: int = 200) -> list[tuple[int, float]]:
+    size = -(-len(losses) // points)
+    pieces = [(start, losses[start : start + size]) for start in range(0, len(losses), size)]
+    return [(start + len(piece), round(sum(piece) / len(piece), 4)) for start, piece in pieces]

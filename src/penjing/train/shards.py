@@ -1,0 +1,47 @@
+"""Text tokenised once into a memory-mapped file. No token is discarded."""
+
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from penjing.core.folder import atomic
+from penjing.models.examples import Example, encode_dialogues, encode_documents
+from penjing.models.load import Tokenizer
+from penjing.train.tuning import Record
+
+
+def write_tokens(records: Iterable[Record], tokenizer: Tokenizer, path: Path) -> None:
+    """Records follow each other, each after a separator. A dialogue is written in the chat template."""
+    remaining = iter(records)
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        while part := list(islice(remaining, 512)):
+            documents = encode_documents(tokenizer, [record.get("text", "") for record in part])
+            dialogues = iter(encode_dialogues(tokenizer, [record["messages"] for record in part if "text" not in record]))
+            for record, ids in zip(part, documents, strict=True):
+                pieces = [ids] if "text" in record else [ids, next(dialogues).ids]
+                file.write(np.concatenate(pieces).astype(_dtype(tokenizer)).tobytes())
+
+
+class Shard:
+    """A token file as windows that overlap by one token. The last may be short."""
+
+    def __init__(self, path: Path, tokenizer: Tokenizer, context: int) -> None:
+        dtype = _dtype(tokenizer)
+        self.ids = np.memmap(path, dtype, mode="r") if path.stat().st_size else np.zeros(0, dtype)
+        self.context = context
+
+    def __len__(self) -> int:
+        return -(-max(len(self.ids) - 1, 0) // self.context)
+
+    def __getitem__(self, window: int) -> Example:
+        return Example.whole(self.ids[window * self.context : (window + 1) * self.context + 1])
+
+    def spread(self, most: int) -> list[Example]:
+        """At most so many windows, evenly from first to last."""
+        return [self[int(window)] for window in np.linspace(0, len(self) - 1, min(most, len(self))).round()]
+
+
+def _dtype(tokenizer: Tokenizer) -> type[np.unsignedinteger]:
+    return np.uint16 if len(tokenizer) <= 1 << 16 else np.uint32
