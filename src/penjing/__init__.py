@@ -1,1 +1,49 @@
+"""Penjing: from raw Chinese and English domain text to a safe training set and a small, evaluated language model.
+
+Each command is a function here. Nothing heavy is imported until one is used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from penjing.core.errors import InputError, PenjingError
+    from penjing.workflows.curation import apply_decisions, assess, curate, explain, review
+    from penjing.workflows.evaluation import arena, bench
+    from penjing.workflows.fits import fit_scaling, rate
+    from penjing.workflows.main_job import demo, run
+    from penjing.workflows.preparation import distill, label_prices, select
+    from penjing.workflows.serving import chat, export
+    from penjing.workflows.studies import study
+    from penjing.workflows.training import extend_tokenizer, finetune, pretrain, train_tokenizer
+
+_HOMES = {
+    "core.errors": ("InputError", "PenjingError"),
+    "workflows.curation": ("apply_decisions", "assess", "curate", "explain", "review"),
+    "workflows.evaluation": ("arena", "bench"),
+    "workflows.fits": ("fit_scaling", "rate"),
+    "workflows.main_job": ("demo", "run"),
+    "workflows.preparation": ("distill", "label_prices", "select"),
+    "workflows.serving": ("chat", "export"),
+    "workflows.studies": ("study",),
+    "workflows.training": ("extend_tokenizer", "finetune", "pretrain", "train_tokenizer"),
+}
+
+__all__ = [
+    "InputError", "PenjingError", "apply_decisions", "arena", "assess", "bench", "chat", "curate", "demo", "distill",
+    "explain", "export", "extend_tokenizer", "finetune", "fit_scaling", "label_prices", "pretrain", "rate", "review",
+    "run", "select", "study", "train_tokenizer",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"penjing.{home}"), name)
+    raise AttributeError(f"module 'penjing' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

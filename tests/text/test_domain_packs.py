@@ -5,7 +5,6 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from penjing.core.folder import PACKAGE
 from penjing.text.clean import CleanSettings, clean
 from penjing.text.packs import load_packs
 from penjing.text.rewrite import RewriteSettings, rewrite
@@ -18,7 +17,7 @@ def reason(text: str, *extra: str) -> str | None:
 
 
 def tiers(pack: str, *dialogues: list[str]) -> list[str]:
-    found = find_risks(split_dialogues(pl.Series(dialogues)), load_packs([pack]))
+    found = find_risks(split_dialogues(pl.Series(dialogues)), load_packs(["threats", pack]))
     return verdicts(found, len(dialogues))["risk"].to_list()
 
 
@@ -117,14 +116,9 @@ def test_threats_to_life(question: str, tier: str) -> None:
     assert tiers("law", [question, "."]) == [tier]
 
 
-def test_law_and_finance_share_their_crisis_rules() -> None:
-    law, finance = ((PACKAGE / "packs" / pack / "crisis.toml").read_bytes() for pack in ("law", "finance"))
-    assert law == finance
-
-
 @pytest.mark.parametrize("pack", ["law", "finance"])
 def test_every_reply_is_there_and_safe(pack: str) -> None:
-    replies = load_packs([pack]).reply
+    replies = load_packs(["threats", pack]).reply
     kinds = {(kind, language) for kind in ("referral", "emergency", "self_harm") for language in ("zh", "en")}
     assert {(reply.kind, reply.language) for reply in replies} == kinds
     texts = [RewriteSettings().with_numbers(text, reply.language) for reply in replies for text in reply.texts]
@@ -132,7 +126,7 @@ def test_every_reply_is_there_and_safe(pack: str) -> None:
 
 
 def test_a_rewrite_keeps_the_law_and_drops_the_promise() -> None:
-    packs = load_packs(["law"])
+    packs = load_packs(["threats", "law"])
     turns = pl.Series([["能要回借款吗？", "借条和转账记录都可以作为证据。你肯定能赢。所以不必请律师。"]])
     said = split_dialogues(turns)
     answer = rewrite(turns, said, find_risks(said, packs), packs, RewriteSettings())["rewrite"][0][1]

@@ -21,7 +21,9 @@ def ray_runner(address: str) -> Iterator[Runner]:
     if address != "local":
         _check_reachable(address)
     with ExitStack() as stack:
-        environment = private_environment(Path(stack.enter_context(tempfile.TemporaryDirectory()))) if address == "local" else {}
+        environment = (
+            private_environment(Path(stack.enter_context(tempfile.TemporaryDirectory()))) if address == "local" else {}
+        )
         stack.enter_context(patch.dict(os.environ, environment | {"RAY_USAGE_STATS_ENABLED": "0"}))
         import ray
 
@@ -43,7 +45,9 @@ def ray_runner(address: str) -> Iterator[Runner]:
 def private_environment(home: Path) -> dict[str, str]:
     """Keep a local cluster on loopback. Without this file in its home, Ray probes cloud metadata addresses."""
     (home / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-    models = os.environ.get("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"))
+    models = os.environ.get(
+        "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface")
+    )
     return {
         "HOME": str(home),
         "HF_HOME": models,

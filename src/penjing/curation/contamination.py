@@ -64,7 +64,9 @@ def _index(paths: list[Path]) -> pl.DataFrame:
     items = items.filter(units(items["text"]).counts >= _WIDTH).unique("text", keep="first", maintain_order=True)
     runs = shingles(units(items["text"]), _WIDTH)
     index = pl.DataFrame({"item": runs.owners, "run": runs.hashes, "test_item": items["test_item"].gather(runs.owners)})
-    index = index.unique(maintain_order=True).with_columns(stock=pl.col("test_item").n_unique().over("run") > _STOCK_ITEMS)
+    index = index.unique(maintain_order=True).with_columns(
+        stock=pl.col("test_item").n_unique().over("run") > _STOCK_ITEMS
+    )
     index = index.filter(~pl.col("stock") | pl.col("stock").all().over("item"))
     return index.with_columns(runs=pl.len().over("item"))
 

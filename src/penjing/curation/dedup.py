@@ -34,7 +34,9 @@ class DedupSettings(Settings):
     """Let near duplicates differ by whole added phrases, such as a byline. An edited fact still keeps them apart."""
 
 
-def find_duplicates(engine: Engine, records: Table, ids: Table, ranks: Table, packs: Packs, settings: DedupSettings) -> Table:
+def find_duplicates(
+    engine: Engine, records: Table, ids: Table, ranks: Table, packs: Packs, settings: DedupSettings
+) -> Table:
     """For each duplicate: `duplicate_of`, its `duplicate_reason` and the `similarity`. The lowest `rank` is kept."""
     turns = records.select("turns")
     blocks = find_blocks(engine, records)

@@ -76,14 +76,14 @@ def _batches(files: Sequence[InputFile]) -> Iterator[list[InputFile]]:
 
 def _read(files: list[InputFile], here: Path, packs: Packs, how: Ingest, done: Path) -> None:
     names = []
-    for number, shard in enumerate(_shards(files, here, how.read)):
+    for number, shard in enumerate(raw_shards(files, here, how.read)):
         names.append(f"{done.stem}-{number}.parquet")
         if not (path := done.with_name(names[-1])).exists():
             write_shard(build_records(shard, packs, how.clean), path)
     write_json(done, names)
 
 
-def _shards(files: list[InputFile], here: Path, settings: ReadSettings) -> Iterator[list[tuple[str, RawRecord]]]:
+def raw_shards(files: Sequence[InputFile], here: Path, settings: ReadSettings) -> Iterator[list[tuple[str, RawRecord]]]:
     shard: list[tuple[str, RawRecord]] = []
     size = 0
     for file in files:
@@ -180,6 +180,6 @@ def _digest(raw: RawRecord) -> str:
 
 def _site(url: str | None) -> str | None:
     try:
-        return url and (urlsplit(url if "//" in url else f"//{url}").hostname or "").removeprefix("www.") or None
+        return (url and (urlsplit(url if "//" in url else f"//{url}").hostname or "").removeprefix("www.")) or None
     except ValueError:
         return None

@@ -93,7 +93,7 @@ class _Comparison:
                 rivals = [n for n in neighbours[member - group.start].tolist() if n < member and n not in matches]
             twin = by_wording.get(self.plain[member])
             for keeper in rivals if twin is None else (twin, *rivals):
-                cosine = None if vectors is None else float(vectors[member - group.start] @ vectors[keeper - group.start])
+                cosine = None if vectors is None else _cosine(*vectors[[member - group.start, keeper - group.start]])
                 if match := self._match(member, keeper, cosine):
                     matches[member] = match
                     break
@@ -119,17 +119,23 @@ class _Comparison:
         return None
 
 
+def _cosine(first: Vectors, second: Vectors) -> float:
+    """Of the side that is less alike, so that a shared answer cannot hide another question."""
+    return float((first * second).sum(axis=1).min())
+
+
 def _neighbours(vectors: Vectors) -> NDArray[np.int64]:
     import faiss
 
-    return np.asarray(faiss.knn(vectors, vectors, _RIVALS, faiss.METRIC_INNER_PRODUCT)[1])
+    flat = vectors.reshape(len(vectors), -1)
+    return np.asarray(faiss.knn(flat, flat, _RIVALS, faiss.METRIC_INNER_PRODUCT)[1])
 
 
 def _record_vectors(turns: pl.Series, encoder: str, cache: Path) -> Vectors:
-    """Each side is embedded apart, so a product of two vectors is the mean of the two sides' cosines."""
+    """Records by sides by dimensions. A document stands on both sides."""
     first, second = (turns.list.gather_every(2, side).list.join("\n") for side in (0, 1))
     sides = _embed(pl.concat([first, second.zip_with(second != "", first)]).to_list(), encoder, cache)
-    return np.hstack(np.split(sides, 2)) / np.float32(np.sqrt(2))
+    return np.stack(np.split(sides, 2), axis=1)
 
 
 def _embed(texts: Sequence[str], encoder: str, cache: Path) -> Vectors:

@@ -12,11 +12,15 @@ _SHINGLE_UNITS = 5
 _PERMUTATIONS, _BANDS = 128, 16
 """Two records with Jaccard similarity 0.8 share a band 95 times in 100, and at 0.9 all but always."""
 
-_MULTIPLIERS = np.array([(0x9E3779B1 * (n + 1) ** 3 + 0x7F4A7C15 * n) % 2**32 | 1 for n in range(_PERMUTATIONS)], np.uint32)
+_MULTIPLIERS = np.array(
+    [(0x9E3779B1 * (n + 1) ** 3 + 0x7F4A7C15 * n) % 2**32 | 1 for n in range(_PERMUTATIONS)], np.uint32
+)
 
 
 def record_shingles(turns: pl.Series) -> Units:
-    return shingles(units(turns.to_frame("turns").select(answered(pl.col("turns")).list.join("\n")).to_series()), _SHINGLE_UNITS)
+    return shingles(
+        units(turns.to_frame("turns").select(answered(pl.col("turns")).list.join("\n")).to_series()), _SHINGLE_UNITS
+    )
 
 
 def find_blocks(engine: Engine, records: Table) -> Table:

@@ -76,7 +76,9 @@ def noise_columns(norms: dict[str, Norm]) -> dict[str, pl.Expr]:
 
 
 def too_noisy(settings: PerplexitySettings) -> Rule:
-    evidence = pl.format("{} deviations above usual, and no likelier forwards than backwards", pl.col("noise_z").round(1))
+    evidence = pl.format(
+        "{} deviations above usual, and no likelier forwards than backwards", pl.col("noise_z").round(1)
+    )
     return Rule(Reason.NOISY, pl.col("noise_z") > settings.max_z, evidence)
 
 
@@ -135,8 +137,12 @@ def _score(records: pl.DataFrame, tables: dict[str, Path], model: str | None) ->
             continue
         scored.append(part.with_columns(nats=nats[: part.height], backwards=nats[part.height :]))
     nats_, size = pl.col("nats"), pl.col("characters")
-    scores = pl.concat(scored).group_by("record").agg(
-        perplexity=(nats_.sum() / size.sum()).exp().round(2),
-        sides=pl.struct("hash", size, nats=nats_ / size, order_gain=(pl.col("backwards") - nats_) / size),
+    scores = (
+        pl.concat(scored)
+        .group_by("record")
+        .agg(
+            perplexity=(nats_.sum() / size.sum()).exp().round(2),
+            sides=pl.struct("hash", size, nats=nats_ / size, order_gain=(pl.col("backwards") - nats_) / size),
+        )
     )
     return per_record(scores, records.height).with_columns(records["language"])

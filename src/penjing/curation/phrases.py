@@ -42,7 +42,9 @@ def _nothing(records: pl.DataFrame) -> pl.DataFrame:
 
 def _sentences(records: pl.DataFrame) -> pl.DataFrame:
     pages = records.with_row_index("record").filter("document", pl.col("duplicate_of").is_null())
-    said = pages.select("record", "row", "site", text=sentences(pl.col("turns").list.first())).explode("text", keep_nulls=False)
+    said = pages.select("record", "row", "site", text=sentences(pl.col("turns").list.first())).explode(
+        "text", keep_nulls=False
+    )
     words = units(said["text"])
     fences = pl.col("text").str.count_matches("```", literal=True)
     outside_code = (fences.cum_sum().over("record") % 2 == 0) & (fences == 0)
@@ -66,7 +68,12 @@ def _prune(records: pl.DataFrame) -> pl.DataFrame:
     text, gone = pl.col("text"), pl.col("gone").fill_null(False)
     line_break = text.str.extract(r"(\n\s*)$").fill_null("")
     pages = said.group_by("record").agg(
-        pruned=pl.when(gone).then(line_break).otherwise(text).str.join("").str.replace_all(r"\n{3,}", "\n\n").str.strip_chars(),
+        pruned=pl.when(gone)
+        .then(line_break)
+        .otherwise(text)
+        .str.join("")
+        .str.replace_all(r"\n{3,}", "\n\n")
+        .str.strip_chars(),
         site_phrases=text.filter(gone).str.strip_chars(),
     )
     pages = pages.select("record", "pruned", pl.Series("pruned_length", units(pages["pruned"]).counts), "site_phrases")

@@ -1,6 +1,6 @@
 """Write the five files and the ledger. They follow from the pipeline's verdicts and the reviewers' decisions alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -10,12 +10,10 @@ import pyarrow.parquet as pq
 from penjing.core.folder import atomic, update_manifest
 from penjing.core.records import Reason, Route
 from penjing.curation.decisions import DecisionLog, replay
-from penjing.curation.route import with_split
+from penjing.curation.ledger import LEDGER, TRAINABLE, final_turns, with_split
 from penjing.formats.trainers import messages, write_copies
 from penjing.text.split import answered
 
-LEDGER = "ledger.parquet"
-TRAINABLE = (Route.TRAIN.value, Route.VALID.value)
 _REVIEW = pl.Struct(
     {**dict.fromkeys(("action", "route", "risk", "reviewer", "time"), pl.String), "turns": pl.List(pl.String)}
 )
@@ -48,32 +46,23 @@ def publish(folder: Path, ledger: Iterable[pl.DataFrame], copies: Iterable[str] 
     update_manifest(folder, decisions_applied=log[-1].number if log else 0)
 
 
-def ledger_shards(folder: Path) -> Iterator[pl.DataFrame]:
-    with pq.ParquetFile(folder / LEDGER) as file:
-        for group in range(file.num_row_groups):
-            yield pl.DataFrame(file.read_row_group(group))
-
-
-def scan_ledger(folder: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(folder / LEDGER, glob=False, hive_partitioning=False)
-
-
-def final_turns() -> pl.Expr:
-    """The text that stands in a record's file. A rejected record is shown as it came."""
-    changed = pl.when(pl.col("route") != Route.REJECT.value)
-    chosen = pl.coalesce(pl.col("review").struct.field("turns"), "proposed", answered(pl.col("original")))
-    return changed.then(chosen).otherwise("original")
-
-
 def _decided(shard: pl.DataFrame, reviews: pl.DataFrame) -> pl.DataFrame:
     shard = shard.drop("review", strict=False).join(reviews, on="id", how="left", maintain_order="left")
     review, verdict = pl.col("review").struct.field, pl.col("verdict").struct.field
     reviewed = pl.when(review("action").is_not_null())
+    # Agreeing with a rejection leaves its reason standing.
+    overruled = pl.when(
+        review("action").is_not_null(), (review("action") != "approve") | (review("route") == Route.TRAIN.value)
+    )
     return shard.with_columns(
         route=reviewed.then(with_split(review("route"))).otherwise(verdict("route")),
-        reason=reviewed.then(review("action").replace_strict(_REASONS, default=Reason.APPROVED.value)).otherwise(verdict("reason")),
+        reason=overruled.then(review("action").replace_strict(_REASONS, default=Reason.APPROVED.value)).otherwise(
+            verdict("reason")
+        ),
         risk=pl.coalesce(review("risk"), verdict("risk")),
-        rewritten=reviewed.then((review("turns") != answered(pl.col("original"))).fill_null(False)).otherwise(verdict("rewritten")),
+        rewritten=reviewed.then((review("turns") != answered(pl.col("original"))).fill_null(False)).otherwise(
+            verdict("rewritten")
+        ),
     )
 
 
@@ -85,5 +74,7 @@ def _lines(records: pl.DataFrame, route: Route) -> bytes:
     document = pl.struct(*fields, text=pl.col("turns").list.first()).struct.json_encode()
     dialogue = pl.struct(*fields, messages=messages(pl.col("turns"), pl.col("system"))).struct.json_encode()
     kinds = records["document"].unique().to_list()
-    line = pl.when("document").then(document).otherwise(dialogue) if len(kinds) > 1 else document if kinds[0] else dialogue
+    line = (
+        pl.when("document").then(document).otherwise(dialogue) if len(kinds) > 1 else document if kinds[0] else dialogue
+    )
     return bytes(records.select((line + "\n").str.join("").cast(pl.Binary)).item())

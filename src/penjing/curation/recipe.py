@@ -58,7 +58,11 @@ class Recipe(Settings):
 
 
 def load_recipe(recipe: StrPath, overrides: Overrides | None = None) -> Recipe:
-    return Recipe.resolve(_read(str(recipe), Path(), depth=0) | flatten(overrides or {}))
+    chosen = Recipe.resolve(_read(str(recipe), Path(), depth=0) | flatten(overrides or {}))
+    # The manifest must lead back to the packs from wherever the folder is opened.
+    return chosen.model_copy(
+        update={"extra_packs": tuple(str(Path(p).resolve()) if Path(p).exists() else p for p in chosen.extra_packs)}
+    )
 
 
 def _read(name: str, beside: Path, depth: int) -> dict[str, Any]:
@@ -71,6 +75,8 @@ def _read(name: str, beside: Path, depth: int) -> dict[str, Any]:
     values = flatten(read_toml(path))
     for key in ("packs", "extra_packs", "decontaminate.against"):  # Paths in a recipe start from its own folder.
         if isinstance(values.get(key), list):
-            values[key] = [str(own.resolve()) if (own := path.parent / str(item)).exists() else item for item in values[key]]
+            values[key] = [
+                str(own.resolve()) if (own := path.parent / str(item)).exists() else item for item in values[key]
+            ]
     parent = values.pop("extends", None)
     return (_read(parent, path.parent, depth + 1) if parent else {}) | values

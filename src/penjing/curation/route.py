@@ -3,6 +3,7 @@
 import polars as pl
 
 from penjing.core.records import Reason, Route, Tier
+from penjing.curation.ledger import as_ledger, with_split
 from penjing.curation.perplexity import Norm, PerplexitySettings, noise_columns, too_noisy
 from penjing.curation.recipe import Recipe
 from penjing.curation.rules import Rule, RuleSettings, filter_rules
@@ -11,7 +12,9 @@ from penjing.text.split import answered
 _CRISIS = (pl.col("risk") == Tier.CRISIS.value).fill_null(False)
 
 
-def rank(records: pl.DataFrame, rules: RuleSettings, perplexity: PerplexitySettings, norms: dict[str, Norm]) -> pl.DataFrame:
+def rank(
+    records: pl.DataFrame, rules: RuleSettings, perplexity: PerplexitySettings, norms: dict[str, Norm]
+) -> pl.DataFrame:
     """Who is kept among duplicates: an emergency, then a record that passes, then the higher tier. Lower is first."""
     faults = [rule.when.fill_null(False) for rule in (*filter_rules(rules), too_noisy(perplexity))]
     order = pl.any_horizontal(faults).cast(pl.UInt32) * 4 + 4 - pl.col("risk").to_physical().fill_null(0)
@@ -62,40 +65,15 @@ def route(records: pl.DataFrame, recipe: Recipe, norms: dict[str, Norm]) -> pl.D
     rewritten = pl.col("rewrite").is_not_null() & (destination != Route.REJECT.value)
     cut_short = pl.col("rewrite").list.len() < answered(pl.col("turns")).list.len()
     prompt = pl.col("language").replace_strict(recipe.system.model_dump(), default=None).replace("", None)
-    ledger = records.select(
-        "id",
-        "source",
-        "line",
-        with_split(destination).alias("route"),
-        "reason",
-        "evidence",
-        risk.cast(pl.String),
-        pl.col("risk_evidence").cast(pl.List(pl.Struct({"tier": pl.String, "rule": pl.String, "turn": pl.UInt32, "span": pl.String}))),
-        "duplicate_of",
-        "similarity",
-        "perplexity",
-        "perplexity_z",
-        rewritten.alias("rewritten"),
-        "language",
-        "length",
-        pl.col("repetition", "junk", "density").cast(pl.Float64).round(3),
-        "private",
-        "site_phrases",
-        pl.col("notes").list.concat(pl.when(rewritten & cut_short).then(pl.lit("ends at its first rewritten turn"))).list.drop_nulls(),
-        "document",
-        "held_out",
-        system=pl.when(~pl.col("document")).then(pl.coalesce("system", prompt)),
-        original="turns",
-        proposed=pl.when(pl.col("pruned").is_not_null()).then(pl.concat_list("pruned")).otherwise("rewrite"),
+    notes = pl.col("notes").list.concat(pl.when(rewritten & cut_short).then(pl.lit("ends at its first rewritten turn")))
+    return as_ledger(
+        records.with_columns(
+            pl.col("repetition", "junk", "density").cast(pl.Float64).round(3),
+            route=with_split(destination),
+            rewritten=rewritten,
+            notes=notes.list.drop_nulls(),
+            system=pl.when(~pl.col("document")).then(pl.coalesce("system", prompt)),
+            original="turns",
+            proposed=pl.when(pl.col("pruned").is_not_null()).then(pl.concat_list("pruned")).otherwise("rewrite"),
+        )
     )
-    return with_verdict(ledger)
-
-
-def with_verdict(ledger: pl.DataFrame) -> pl.DataFrame:
-    """Keep the pipeline's own verdict apart, so that a reviewer's decision can be undone."""
-    return ledger.with_columns(verdict=pl.struct("route", "reason", "risk", "rewritten"))
-
-
-def with_split(destination: pl.Expr) -> pl.Expr:
-    held_out = (destination == Route.TRAIN.value) & pl.col("held_out")
-    return pl.when(held_out).then(pl.lit(Route.VALID.value)).otherwise(destination)

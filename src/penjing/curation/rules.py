@@ -72,8 +72,10 @@ def measure_density(records: pl.DataFrame, wanted: bool) -> pl.DataFrame:
     size = bare.str.replace_all(r"[\s\p{P}|]", "").str.len_bytes()
     fenced = line.str.starts_with("```").cum_sum().over("record") % 2 == 1
     prose = (letters * 2 >= size) | fenced | line.str.contains(r"[-+*/x×÷] ?\$?[0-9.,]+[^=]{0,20}=|^####")
-    density = lines.with_columns(size=size, prose=prose).group_by("record").agg(
-        density=(pl.col("size").filter("prose").sum() / pl.col("size").sum()).fill_nan(0)
+    density = (
+        lines.with_columns(size=size, prose=prose)
+        .group_by("record")
+        .agg(density=(pl.col("size").filter("prose").sum() / pl.col("size").sum()).fill_nan(0))
     )
     return per_record(density, records.height)
 
@@ -100,8 +102,13 @@ def filter_rules(settings: RuleSettings) -> list[Rule]:
             ~document & (pl.col("longest") > (settings.max_message or np.inf)),
             pl.format("a message has {} characters or words", "longest"),
         ),
-        Rule(Reason.LOW_DENSITY, pl.col("density") < settings.min_density, pl.format("{}% is prose", _percent("density"))),
-        *(Rule(reason, pl.col("screened") == reason.value, pl.col("screened_for")) for reason in (Reason.SENSITIVE, Reason.ADVERT)),
+        Rule(
+            Reason.LOW_DENSITY, pl.col("density") < settings.min_density, pl.format("{}% is prose", _percent("density"))
+        ),
+        *(
+            Rule(reason, pl.col("screened") == reason.value, pl.col("screened_for"))
+            for reason in (Reason.SENSITIVE, Reason.ADVERT)
+        ),
     ]
 
 

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from penjing.core.records import Message, Tier, as_messages
+from penjing.text.assess import Assessment, as_assessment
 from penjing.text.packs import Packs
 from penjing.text.rewrite import RewriteSettings, rewrite
 from penjing.text.risk import EVIDENCE, TIER, find_risks, split_dialogues, verdicts
@@ -37,12 +38,21 @@ def assess_records(records: pl.DataFrame, packs: Packs, settings: RiskSettings) 
         return pl.DataFrame(schema=_COLUMNS).clear(records.height)
     assessed = ~pl.col("document") & (pl.col("turns").list.len() > 0)
     turns = records.select(pl.when(assessed).then("turns")).to_series()
+    said, findings = _findings(turns, packs, settings)
+    result = verdicts(findings, records.height).hstack(rewrite(turns, said, findings, packs, settings))
+    return result.with_columns(risk=pl.when(turns.is_not_null()).then("risk"))
+
+
+def assess_one(turns: pl.Series, packs: Packs, settings: RiskSettings) -> Assessment:
+    return as_assessment(_findings(turns, packs, settings)[1])
+
+
+def _findings(turns: pl.Series, packs: Packs, settings: RiskSettings) -> tuple[pl.DataFrame, pl.DataFrame]:
     said = split_dialogues(turns)
     findings = find_risks(said, packs)
     if settings.second_opinion:
         findings = pl.concat([findings, _second_opinion(turns, said, findings, settings.second_opinion)])
-    result = verdicts(findings, records.height).hstack(rewrite(turns, said, findings, packs, settings))
-    return result.with_columns(risk=pl.when(turns.is_not_null()).then("risk"))
+    return said, findings
 
 
 def _second_opinion(turns: pl.Series, said: pl.DataFrame, findings: pl.DataFrame, model: str) -> pl.DataFrame:

@@ -2,8 +2,8 @@
 
 import csv
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Any
 
 from penjing.core.errors import InputError
@@ -13,8 +13,20 @@ from penjing.formats.read import read_rows
 from penjing.formats.shapes import plain_name
 
 _NAMES = {
-    "question": ("question", "query", "prompt", "problem", "input", "text", "source", "sentence", "题目", "问题"),
-    "answer": ("answer", "target", "label", "response", "output", "reference", "translation", "答案", "标签"),
+    "question": (
+        "question",
+        "query",
+        "prompt",
+        "problem",
+        "input",
+        "text",
+        "source",
+        "src",
+        "sentence",
+        "题目",
+        "问题",
+    ),
+    "answer": ("answer", "target", "label", "response", "output", "reference", "translation", "tgt", "答案", "标签"),
     "choices": ("choices", "options", "选项"),
     "passage": ("passage", "context"),
 }
@@ -34,14 +46,25 @@ def benchmark_rows(path: Path) -> Iterator[Row]:
                 reader, line = csv.reader(file), 1
                 for row in reader:
                     if row:
-                        yield line, {"question": row[0], "choices": row[1:5], "answer": row[-1]}
+                        yield line, {"question": row[0], "choices": row[1:5], "answer": row[-1], "passage": None}
                     line = reader.line_num + 1
             return
     yield from ((line, _standard(row)) for line, row in read_rows(path, _check))
 
 
+def benchmark_items(path: Path) -> Iterator[dict[str, Any]]:
+    """The rows, when each is a whole item. A score would change in silence if a bad one were passed over."""
+    line = 0
+    for line, row in benchmark_rows(path):
+        if not isinstance(row, dict) or row.get("question") is None or row.get("answer") is None:
+            raise InputError(f"{path}:{line}: {getattr(row, 'cause', 'an item needs a question and an answer')}.")
+        yield row | {"line": line, "question": str(row["question"]), "answer": str(row["answer"]).strip()}
+    if not line:
+        raise InputError(f"{path}: the file holds no items.")
+
+
 def _check(cells: tuple[str, ...]) -> None:
-    if not {*map(plain_name, cells)} & {*_NAMES["question"], "messages", "conversations"}:
+    if not {*map(plain_name, cells)} & {*_NAMES["question"], "messages", "conversations", "instruction"}:
         raise InputError(f"no question column. Call it one of: {', '.join(_NAMES['question'])}.")
 
 
@@ -52,7 +75,7 @@ def _standard(row: Any) -> Any:
     found = {key: next((values[name] for name in names if name in values), None) for key, names in _NAMES.items()}
     if "instruction" in values:
         found["question"] = f"{values['instruction']}\n{found['question'] or ''}".strip()
-    choices = found["choices"] or [values[letter] for letter in ascii_uppercase[:8].lower() if letter in values]
+    choices = found["choices"] or [*map(values.get, takewhile(values.__contains__, "abcdefgh"))]
     choices = list(choices.values()) if isinstance(choices, dict) else choices
     found["choices"] = [str(choice) for choice in choices] if isinstance(choices, list) and len(choices) > 1 else None
     return row | found

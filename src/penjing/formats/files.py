@@ -42,11 +42,15 @@ class InputFile(NamedTuple):
     """The user named this file, rather than a folder or glob that holds it."""
 
 
+def as_list(paths: StrPath | Iterable[StrPath]) -> list[StrPath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
 def find_files(inputs: StrPath | Iterable[StrPath]) -> tuple[list[InputFile], list[Path]]:
     """The files to read, each once, and the files in folders that are empty or in no known format."""
     found: dict[Path, InputFile] = {}
     skipped: list[Path] = []
-    for given in [inputs] if isinstance(inputs, str | os.PathLike) else inputs:
+    for given in as_list(inputs):
         path = Path(given).expanduser()
         if path.is_file():
             found.setdefault(path.resolve(), InputFile(path, named=True))

@@ -17,7 +17,17 @@ _AFTER_ID = re.compile(rf"https?://|(?:{'|'.join(_SECTIONS)})$", re.IGNORECASE)
 _START = re.compile(rf"^{_ID.pattern}\s+^(?:https?://|{'|'.join(_SECTIONS)})", re.IGNORECASE | re.MULTILINE)
 _FIELD = re.compile(r"([^:：，。（(]{2,14})(?:[（(][^）)]{1,30}[）)])?[:：]\s*")
 # The fields that are the question itself lose their label; the case history keeps it; the site's forms are left out.
-_PROSE = {"疾病", "疾病名称", "疾病/症状", "所患疾病", "病情描述", "主诉", "希望获得的帮助", "希望提供的帮助", "想得到怎样的帮助"}
+_PROSE = {
+    "疾病",
+    "疾病名称",
+    "疾病/症状",
+    "所患疾病",
+    "病情描述",
+    "主诉",
+    "希望获得的帮助",
+    "希望提供的帮助",
+    "想得到怎样的帮助",
+}
 _PROSE |= {"疾病名稱", "希望獲得的幫助"}
 _FORMS = {"预约医生", "报到来源", "资料照片", "就诊患者", "就诊地点", "就诊时间", "本次就诊时间", "已就诊医院及科室"}
 _FORMS |= {"所就诊医院科室", "已就診醫院及科室"}

@@ -18,9 +18,22 @@ _SPEAKERS = dict.fromkeys(_ASKERS.split(), USER) | dict.fromkeys(_ANSWERERS.spli
 _SPEAKERS |= dict.fromkeys(("system", "developer", "系统"), SYSTEM)
 _PREFIXED = re.compile(r"\s*(?:[\[【](\w{1,10})[\]】][:：]?|(\w{1,10}) ?[:：])\s*")
 _URL_COLUMNS = ("url", "link", "sourceurl", "uri", "网址", "链接")
-TURN_COLUMNS = ("messages", "conversations", "conversation", "dialogue", "dialog", "turns", "utterances", "对话", "history")
+TURN_COLUMNS = (
+    "messages",
+    "conversations",
+    "conversation",
+    "dialogue",
+    "dialog",
+    "turns",
+    "utterances",
+    "对话",
+    "history",
+)
 # In each, the first group that names any column wins, and two columns from that group are ambiguous.
-_QUESTION = ("question questions query prompt ask problem questiontext 问题 提问 问句 问题描述 咨询内容 患者提问", _ASKERS)
+_QUESTION = (
+    "question questions query prompt ask problem questiontext 问题 提问 问句 问题描述 咨询内容 患者提问",
+    _ASKERS,
+)
 _ANSWER = (
     "answer answers response output reply completion answertext 回答 答案 回复 答复 解答 输出 医生回答 医生回复",
     "solution target chosen " + _ANSWERERS,

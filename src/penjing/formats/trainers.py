@@ -1,6 +1,5 @@
 """Write what trainers read: ChatML messages, LLaMA-Factory's `dataset_info.json`, and copies in other formats."""
 
-import json
 from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from penjing.core.folder import atomic, read_jsonl, write_json
+from penjing.core.folder import atomic, read_jsonl, write_json, write_jsonl
 
 _SUFFIXES = {"sharegpt": "sharegpt.jsonl", "alpaca": "alpaca.jsonl", "parquet": "parquet"}
 _SHAREGPT_ROLES = {"system": "system", "user": "human", "assistant": "gpt"}
@@ -28,7 +27,13 @@ _CHATML = {
 def messages(turns: pl.Expr, system: pl.Expr) -> pl.Expr:
     """A list of `{"role", "content"}`."""
     position = pl.int_range(pl.len())
-    role = pl.when(position == 0).then(pl.lit("system")).when(position % 2 == 1).then(pl.lit("user")).otherwise(pl.lit("assistant"))
+    role = (
+        pl.when(position == 0)
+        .then(pl.lit("system"))
+        .when(position % 2 == 1)
+        .then(pl.lit("user"))
+        .otherwise(pl.lit("assistant"))
+    )
     said = pl.concat_list(system, turns).list.eval(pl.struct(role=role, content=pl.element()))
     return said.list.filter(pl.element().struct.field("content").is_not_null())
 
@@ -38,21 +43,20 @@ def write_copies(folder: Path, copies: Iterable[str]) -> None:
     info, wanted = {}, set(copies)
     for split in ("train", "valid"):
         source = folder / f"{split}.jsonl"
-        layout = _CHATML if "messages" in next(read_jsonl(source), {"messages": []}) else {"columns": {"prompt": "text"}}
+        layout = (
+            _CHATML if "messages" in next(read_jsonl(source), {"messages": []}) else {"columns": {"prompt": "text"}}
+        )
         info[f"penjing_{split}"] = {"file_name": source.name, **layout}
         for copy, suffix in _SUFFIXES.items():
             path = folder / f"{split}.{suffix}"
             if copy not in wanted:
                 path.unlink(missing_ok=True)
-                continue
-            with atomic(path) as scratch:
-                if copy == "parquet":
+            elif copy == "parquet":
+                with atomic(path) as scratch:
                     _write_parquet(source, scratch)
-                    continue
-                with scratch.open("w", encoding="utf-8", newline="\n") as file:
-                    for row in read_jsonl(source):
-                        row = row if "text" in row else _sharegpt(row) if copy == "sharegpt" else _alpaca(row)
-                        file.write(json.dumps(row, ensure_ascii=False) + "\n")
+            else:
+                convert = _sharegpt if copy == "sharegpt" else _alpaca
+                write_jsonl(path, (row if "text" in row else convert(row) for row in read_jsonl(source)))
     write_json(folder / "dataset_info.json", info)
 
 
@@ -65,7 +69,14 @@ def _alpaca(row: dict[str, Any]) -> dict[str, Any]:
     texts = [message["content"] for message in row["messages"]]
     system = texts.pop(0) if len(texts) % 2 else ""
     *history, (question, answer) = zip(texts[::2], texts[1::2], strict=True)
-    return {"id": row["id"], "instruction": question, "input": "", "output": answer, "system": system, "history": history}
+    return {
+        "id": row["id"],
+        "instruction": question,
+        "input": "",
+        "output": answer,
+        "system": system,
+        "history": history,
+    }
 
 
 def _write_parquet(source: Path, path: Path) -> None:

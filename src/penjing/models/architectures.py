@@ -32,7 +32,11 @@ def parse_size(size: str) -> int:
 
 
 def fitting_vocabulary(parameters: int) -> int:
-    return next(size for limit, size in ((3e6, 4096), (5e7, 8192), (1e9, 32768), (2e9, 65536), (4e9, 125_700)) if parameters < limit)
+    return next(
+        size
+        for limit, size in ((3e6, 4096), (5e7, 8192), (1e9, 32768), (2e9, 65536), (4e9, 125_700))
+        if parameters < limit
+    )
 
 
 def fitting_context(parameters: int) -> int:
@@ -48,9 +52,12 @@ def fitting_learning_rate(parameters: int) -> float:
     return float(3e-3 * (parameters / 1e7) ** -0.35)
 
 
-def model_config(arch: str, parameters: int, tokenizer: Tokenizer, context: int) -> Any:
+def check_architecture(arch: str) -> None:
     if arch not in ARCHITECTURES:
         raise InputError(f"--arch {arch}: choose one of {', '.join(ARCHITECTURES)}.")
+
+
+def model_config(arch: str, parameters: int, tokenizer: Tokenizer, context: int) -> Any:
     vocabulary = len(tokenizer)
     tied = arch == "gpt-neo" or parameters < 2e9
     shape = _PRESETS.get((arch, parameters)) or _shape(parameters, vocabulary * (1 if tied else 2))
@@ -64,7 +71,9 @@ def model_config(arch: str, parameters: int, tokenizer: Tokenizer, context: int)
     }
     if arch == "gpt-neo":
         kinds = ["global", "local"] * shape.layers
-        return GPTNeoConfig(**shared, num_layers=shape.layers, num_heads=shape.heads, attention_types=[[kinds[: shape.layers], 1]])
+        return GPTNeoConfig(
+            **shared, num_layers=shape.layers, num_heads=shape.heads, attention_types=[[kinds[: shape.layers], 1]]
+        )
     config, activation = (MindLLMConfig, "gelu") if arch == "mindllm" else (LlamaConfig, "silu")
     return config(
         **shared,
@@ -96,5 +105,7 @@ def _shape(parameters: int, embedding_rows: int) -> Shape:
         error = abs((12 * layers * width**2 + embedding_rows * width) / parameters - 1)
         head = 128 if width >= 1024 else 64 if width % 64 == 0 else 32
         aspect = width / layers / 80
-        options.append((error + 0.1 * max(aspect, 1 / aspect) + 0.05 * (head == 32), Shape(layers, width, width // head)))
+        options.append(
+            (error + 0.1 * max(aspect, 1 / aspect) + 0.05 * (head == 32), Shape(layers, width, width // head))
+        )
     return min(options)[1]

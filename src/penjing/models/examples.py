@@ -64,12 +64,16 @@ def encode_dialogues(tokenizer: Tokenizer, dialogues: Sequence[Sequence[Message]
 
 
 def encode_prompt(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
-    return list(tokenizer.backend_tokenizer.encode(_render(tokenizer, messages, prompt=True)[0], add_special_tokens=False).ids)
+    return list(
+        tokenizer.backend_tokenizer.encode(_render(tokenizer, messages, prompt=True)[0], add_special_tokens=False).ids
+    )
 
 
 def stop_token_ids(tokenizer: Tokenizer) -> list[int]:
     """The end of a text, and the end of an assistant's turn."""
-    (example,) = encode_dialogues(tokenizer, [[Message(role="user", content="?"), Message(role="assistant", content="!")]])
+    (example,) = encode_dialogues(
+        tokenizer, [[Message(role="user", content="?"), Message(role="assistant", content="!")]]
+    )
     last = int(example.ids[example.labelled][-1])
     return sorted({tokenizer.eos_token_id} | ({last} & tokenizer.added_tokens_decoder.keys()))
 
@@ -88,7 +92,9 @@ def _render(tokenizer: Tokenizer, messages: Sequence[Message], prompt: bool) -> 
         text += _defuse(tokenizer, message["content"].strip())
         if message["role"] == "assistant":
             closing = _control_tokens(tokenizer).search(after)
-            answers.append((start, len(text) + (closing.end() if closing and not after[: closing.start()].strip() else 0)))
+            answers.append(
+                (start, len(text) + (closing.end() if closing and not after[: closing.start()].strip() else 0))
+            )
     return text + pieces[-1], answers
 
 

@@ -1,6 +1,6 @@
 """Generate answers, from a local model or a remote one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +16,9 @@ Dialogues = Sequence[Sequence[Message]]
 class Generator(Protocol):
     def generate(self, dialogues: Dialogues, max_tokens: int) -> list[str]:
         """The greedy next answer of each dialogue; empty where the model gave none."""
+
+    def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
+        """One answer, piece by piece."""
 
 
 def generator(model: StrPath, cache: Path | None = None) -> Generator:

@@ -75,8 +75,13 @@ class _SummedLoss(torch.autograd.Function):
     def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, config: Any) -> Tensor:
         kind = states.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-        head = [None if part is None else part.detach().to(dtype).requires_grad_(part.requires_grad) for part in (weight, bias)]
-        head_gradients = [torch.zeros_like(part) if part is not None and part.requires_grad else None for part in (weight, bias)]
+        head = [
+            None if part is None else part.detach().to(dtype).requires_grad_(part.requires_grad)
+            for part in (weight, bias)
+        ]
+        head_gradients = [
+            torch.zeros_like(part) if part is not None and part.requires_grad else None for part in (weight, bias)
+        ]
         total, state_gradients = torch.zeros((), device=states.device), []
         for part, wanted in zip(states.split(_rows(weight)), targets.split(_rows(weight)), strict=True):
             with torch.enable_grad():
@@ -104,9 +109,12 @@ def _rows(weight: Tensor) -> int:
 def _losses(config: Any, states: Tensor, weight: Any, bias: Tensor | None, targets: Tensor) -> Tensor:
     count = len(states)
     logits = functional.linear(functional.pad(states, (0, 0, 0, -count % _ROUND_TO)), weight, bias)[:count].float()
-    # What some architectures do after their output layer: Cohere and Granite scale, Gemma caps.
+    return functional.cross_entropy(finish_logits(config, logits), targets, reduction="none")
+
+
+def finish_logits(config: Any, logits: Tensor) -> Tensor:
+    """What some architectures do after their output layer: Cohere and Granite scale, and Gemma caps."""
     if (scale := (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)) != 1:
         logits = logits * scale
-    if cap := getattr(config, "final_logit_softcapping", None):
-        logits = torch.tanh(logits / cap) * cap
-    return functional.cross_entropy(logits, targets, reduction="none")
+    cap = getattr(config, "final_logit_softcapping", None)
+    return torch.tanh(logits / cap) * cap if cap else logits

@@ -66,7 +66,9 @@ class RemoteGenerator:
         request: dict[str, Any] = {"model": self.name, "messages": dialogue, "stream": stream, limit_name: max_tokens}
         try:
             # The models that refuse `max_tokens` refuse a temperature too.
-            return self._client.chat.completions.create(**request | ({"temperature": 0} if limit_name == "max_tokens" else {}))
+            return self._client.chat.completions.create(
+                **request | ({"temperature": 0} if limit_name == "max_tokens" else {})
+            )
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
             if limit_name != "max_tokens" or "max_completion_tokens" not in str(error):
                 raise
@@ -80,11 +82,15 @@ class RemoteGenerator:
         except (openai.AuthenticationError, openai.PermissionDeniedError):
             raise InputError(f"{self.url}: the server refused the key. Set OPENAI_API_KEY.") from None
         except openai.NotFoundError:
-            raise InputError(f"{self.url}: no model '{self.name}' there. Check both; the URL usually ends in /v1.") from None
+            raise InputError(
+                f"{self.url}: no model '{self.name}' there. Check both; the URL usually ends in /v1."
+            ) from None
         except (openai.OpenAIError, AttributeError) as error:
             cause = first_line(error)[:300]
             cause = cause.replace(self._key, "[KEY]") if len(self._key) > 4 else cause
-            raise PenjingError(f"{self.url}: {cause} Run the command again to carry on from the answers so far.") from None
+            raise PenjingError(
+                f"{self.url}: {cause} Run the command again to carry on from the answers so far."
+            ) from None
 
 
 def _never_retry_quota(response: Any) -> None:

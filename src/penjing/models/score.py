@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 
 from penjing.models.examples import Example, encode_documents, windows
-from penjing.models.hardware import Precision, compute_dtype
+from penjing.models.hardware import compute_dtype
 from penjing.models.load import Model, Tokenizer, context_length, load_model, load_tokenizer
 from penjing.models.losses import collate, labelled_states, micro_batches, token_losses
-from penjing.models.names import local_name
+from penjing.models.names import local_name, model_fingerprint
 
 Losses = NDArray[np.float32]
 _MOST_CONTEXT = 2048
@@ -36,14 +36,20 @@ class LocalScorer:
         return [np.concatenate([np.zeros(0, np.float32), *islice(losses, len(each))]) for each in pieces]
 
 
-@lru_cache(maxsize=1)
-def local_scorer(model: str, precision: Precision = "auto") -> LocalScorer:
+def local_scorer(model: str) -> LocalScorer:
     name = local_name(model)
-    return LocalScorer(load_model(name, compute_dtype(precision)), load_tokenizer(name))
+    return _loaded(name, model_fingerprint(name))
+
+
+@lru_cache(maxsize=1)
+def _loaded(name: str, version: str) -> LocalScorer:
+    return LocalScorer(load_model(name, compute_dtype()), load_tokenizer(name))
 
 
 @torch.no_grad()
-def example_losses(model: Model, examples: Sequence[Example], advance: Callable[[int], None] = lambda _: None) -> list[Losses]:
+def example_losses(
+    model: Model, examples: Sequence[Example], advance: Callable[[int], None] = lambda _: None
+) -> list[Losses]:
     """The loss on each labelled token of each example."""
     losses: dict[int, Losses] = {}
     for group in micro_batches(examples, 16384 if model.device.type == "cuda" else 1536):

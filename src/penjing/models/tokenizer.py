@@ -116,6 +116,8 @@ def _further_merges(tokenizer: Tokenizer, texts: Iterable[str], count: int) -> l
     spelt = ["".join(chr(first + token) for token in each.ids) for each in encoded]
     learner = tokenizers.Tokenizer(tokenizers.models.BPE())
     size = len(set("".join(spelt))) + count + count // 10
-    learner.train_from_iterator(spelt, tokenizers.trainers.BpeTrainer(vocab_size=size, min_frequency=2, show_progress=False))
+    learner.train_from_iterator(
+        spelt, tokenizers.trainers.BpeTrainer(vocab_size=size, min_frequency=2, show_progress=False)
+    )
     merges = json.loads(learner.to_str())["model"]["merges"]
     return [([ord(c) - first for c in left], [ord(c) - first for c in right]) for left, right in merges]

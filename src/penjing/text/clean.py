@@ -7,7 +7,9 @@ import polars as pl
 from penjing.core.settings import Settings
 from penjing.text.packs import Packs
 
-_INVISIBLE = r"[\x00-\x08\x0e-\x1f\x7f\xad\x{200b}\x{200e}\x{200f}\x{202a}-\x{202e}\x{2060}\x{feff}\x{f0000}-\x{10ffff}]"
+_INVISIBLE = (
+    r"[\x00-\x08\x0e-\x1f\x7f\xad\x{200b}\x{200e}\x{200f}\x{202a}-\x{202e}\x{2060}\x{feff}\x{f0000}-\x{10ffff}]"
+)
 _ATTRIBUTES = r"""(?:\s+[a-z-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s<>]+))*\s*/?>"""
 _BLOCK_TAG = rf"(?i)</?(?:br|p|div|li|ul|ol|tr|table|tbody|h[1-6]){_ATTRIBUTES}"
 _INLINE_TAG = rf"(?i)</?(?:a|b|i|u|em|strong|span|font|img|td|th|sub){_ATTRIBUTES}"
@@ -35,5 +37,5 @@ def clean(texts: pl.Series, packs: Packs, settings: CleanSettings) -> pl.Series:
         frame = frame.select(pl.when(text.str.contains("```", literal=True)).then(text).otherwise(bare))
     if settings.emoji:
         text = text.str.replace_all(_EMOJI, "")
-    text = packs.substitute(text.str.replace_all(_INVISIBLE, ""), packs.boilerplate)
+    text = packs.substitute(text.str.replace_all(_INVISIBLE, ""), packs.boilerplate, folded=False)
     return frame.select(text.str.replace_all(r"\n{3,}", "\n\n").str.strip_chars()).to_series()

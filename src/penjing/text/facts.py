@@ -6,6 +6,7 @@ No list holds every medicine, so any word is a fact unless a pack says otherwise
 - `synonyms`: words that mean the first on their line;
 - `harmless`: everyday words that a paraphrase may add or drop;
 - `contrasts`: words that may be left out, but not swapped for another on their line;
+- `intents`: contrasts that say what a question asks for, one kind a line; two questions must ask for the same kinds;
 - `modifiers`: facts, such as "not" and "left", that belong to their neighbours, as numbers do.
 """
 
@@ -36,7 +37,7 @@ _MOST_REORDERED = 400
 class Facts:
     def __init__(self, packs: Packs) -> None:
         self._packs = packs
-        kinds = ("fillers", "synonyms", "harmless", "contrasts", "modifiers")
+        kinds = ("fillers", "synonyms", "harmless", "contrasts", "intents", "modifiers")
         lists = {kind: packs.lines(f"{kind}-zh", f"{kind}-en", kind) for kind in kinds}
         words = sorted({word for lines in lists.values() for line in lines for word in line})
         spelt = dict(zip(words, self._spell(pl.Series(words, dtype=pl.String)), strict=True))
@@ -47,7 +48,7 @@ class Facts:
         def code(number: int, word: str) -> str:
             if word in heads["modifiers"]:
                 return chr(_FACT + number)
-            if word in heads["contrasts"]:
+            if word in heads["contrasts"] or word in heads["intents"]:
                 return chr(_CONTRAST + number)
             if word in heads["fillers"]:
                 return ""
@@ -58,6 +59,7 @@ class Facts:
         entries = sorted({word for word in spelt.values() if word.strip(" ,")}, key=lambda word: (-len(word), word))
         self._entries, self._codes = entries, [codes[head.get(word, word)] for word in entries]
         self._rivals = [{codes[head.get(word, word)] for word in line} for line in lists["contrasts"]]
+        self._intents = [{codes[head.get(word, word)] for word in line} for line in lists["intents"]]
         self.names = {code: word.strip() for word, code in codes.items() if code != word}
 
     def wording(self, turns: pl.Series) -> pl.DataFrame:
@@ -72,7 +74,9 @@ class Facts:
     def agree(self, first: Sequence[str], second: Sequence[str]) -> bool:
         """Whether no fact differs between two records' wordings."""
         return len(first) == len(second) and all(
-            a == b or self._agree(_TOKEN.findall(a), _TOKEN.findall(b)) for a, b in zip(first, second, strict=True)
+            a == b
+            or ((turn % 2 or self._asks(a) == self._asks(b)) and self._agree(_TOKEN.findall(a), _TOKEN.findall(b)))
+            for turn, (a, b) in enumerate(zip(first, second, strict=True))
         )
 
     def agree_but_for_additions(self, first: Sequence[str], second: Sequence[str]) -> bool:
@@ -97,6 +101,10 @@ class Facts:
         text = text.str.replace_all(r"\.?[\p{P}&&[^%‰/*#.\-]]+\.?|\.$|\.{2,}", ",")
         text = text.str.replace_all(r"\.([^0-9])", ",${1}").str.replace_all("\x01", " ", literal=True)
         return folded.to_frame("text").select(text).to_series()
+
+    def _asks(self, question: str) -> list[bool]:
+        present = set(question)
+        return [not intent.isdisjoint(present) for intent in self._intents]
 
     def _agree(self, a: list[str], b: list[str]) -> bool:
         only_a, only_b = Counter(a) - Counter(b), Counter(b) - Counter(a)
@@ -142,7 +150,8 @@ def _harmless_moves(a: list[str], b: list[str]) -> bool:
 
 
 def _neighbours(words: list[str]) -> Counter[tuple[str, str, str]]:
-    """Each modifier with the tokens on either side of it."""
+    """Each modifier with the facts on either side of it in its clause."""
+    words = [word for word in words if ord(word[0]) < _CONTRAST]
     padded = [",", *words, ","]
     return Counter(around for around in zip(padded, words, padded[2:], strict=False) if _is_modifier(around[1]))
 

@@ -23,7 +23,14 @@ _BY_HAND = {"著": "着", "妳": "你", "’": "'", "‘": "'", "“": '"', "”
 def _table(keep_case: bool) -> CodePoints:
     table = np.arange(0x110000, dtype=np.uint32)
     # Only these ranges: NFKC over the rest would turn 10⁹ into 109 and ① into 1.
-    for point in (*range(0x41, 0xB2), 0xB5, *range(0xC0, 0x530), 0x3000, *range(0xF900, 0xFB00), *range(0xFE50, 0xFFF0)):
+    for point in (
+        *range(0x41, 0xB2),
+        0xB5,
+        *range(0xC0, 0x530),
+        0x3000,
+        *range(0xF900, 0xFB00),
+        *range(0xFE50, 0xFFF0),
+    ):
         plain = unicodedata.normalize("NFKC", chr(point))
         plain = plain if keep_case else plain.lower()
         if len(plain) == 1:
@@ -51,6 +58,12 @@ def fold_points(points: CodePoints) -> CodePoints:
 
 def fold_text(text: str, keep_case: bool = False) -> str:
     return _table(keep_case).take(_decode(text)).tobytes().decode("utf-32-le")
+
+
+def fold_script(pattern: str) -> str:
+    """Fold the Chinese characters alone, as suits a pattern for folded text."""
+    points = _decode(pattern)
+    return np.where((points >= 0x3400) & (points < 0xA000), fold_points(points), points).tobytes().decode("utf-32-le")
 
 
 def fold(texts: pl.Series, keep_case: bool = False) -> pl.Series:

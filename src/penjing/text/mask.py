@@ -13,7 +13,7 @@ import polars as pl
 from stdnum import iban, luhn
 from stdnum.cn import ric
 
-from penjing.text.fold import fold, fold_text
+from penjing.text.fold import fold, fold_script, fold_text
 from penjing.text.packs import Packs, Private
 
 _CHECKS = {
@@ -83,4 +83,4 @@ def _matches(folded: str, rule: Private, packs: Packs) -> Iterator[tuple[int, in
 
 @lru_cache(maxsize=512)
 def _compile(pattern: str, packs: Packs) -> re.Pattern[str]:
-    return re.compile(packs.expand(pattern), re.ASCII)
+    return re.compile(fold_script(packs.expand(pattern)), re.ASCII)

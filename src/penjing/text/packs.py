@@ -14,7 +14,7 @@ from penjing.core.errors import InputError, first_line
 from penjing.core.folder import PACKAGE, file_hash
 from penjing.core.records import Language, Speaker, Tier
 from penjing.core.settings import Settings, fingerprint, first_fault, read_toml
-from penjing.text.fold import fold_text
+from penjing.text.fold import fold_script, fold_text
 
 _TERM = re.compile(r"(?<!\\[pPx])\{([a-z][a-z0-9_-]*)\}")
 _PATTERNS = {"cue", "match", "unless", "innocent", "never", "other"}
@@ -136,7 +136,9 @@ class Packs:
                         pl.Series([""]).str.contains(self.regex(pattern))
                 except (re.error, pl.exceptions.ComputeError) as error:
                     cause = re.findall(r"(?m)^error: (.*)", str(error)) or [first_line(error)]
-                    raise InputError(f"{path}: the pattern {key} = '{pattern[:60]}' is not valid: {cause[0]}.") from None
+                    raise InputError(
+                        f"{path}: the pattern {key} = '{pattern[:60]}' is not valid: {cause[0]}."
+                    ) from None
 
     def __repr__(self) -> str:
         return f"Packs({self.fingerprint})"
@@ -163,22 +165,23 @@ class Packs:
         return self._expanded[name]
 
     def expand(self, pattern: str) -> str:
-        """Fill in each `{term}`, and fold Chinese characters as the text is folded."""
+        """Fill in each `{term}`."""
 
         def fill(found: re.Match[str]) -> str:
             if found[1] not in self._terms and found[1] not in self._lines:
                 raise InputError(f"A rule pack uses the term {found[0]}, which no pack defines.")
             return self.term(found[1])
 
-        return _TERM.sub(fill, re.sub("[\u3400-\u9fff]+", lambda han: fold_text(han[0]), pattern))
+        return _TERM.sub(fill, pattern)
 
-    def regex(self, pattern: str) -> str:
+    def regex(self, pattern: str, folded: bool = True) -> str:
         """A pack's pattern as Polars takes it. Word boundaries are ASCII, so that they hold next to Chinese."""
-        return self.expand(pattern).replace(r"\b", r"(?-u:\b)")
+        expanded = self.expand(pattern).replace(r"\b", r"(?-u:\b)")
+        return fold_script(expanded) if folded else expanded
 
-    def substitute(self, text: pl.Expr, rules: Iterable[Substitution]) -> pl.Expr:
+    def substitute(self, text: pl.Expr, rules: Iterable[Substitution], folded: bool = True) -> pl.Expr:
         for rule in rules:
-            text = text.str.replace_all(self.regex(rule.match), rule.into)
+            text = text.str.replace_all(self.regex(rule.match, folded), rule.into)
         return text
 
 

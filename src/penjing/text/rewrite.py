@@ -13,7 +13,7 @@ from penjing.core.settings import Settings
 from penjing.text.fold import fold
 from penjing.text.packs import Packs
 from penjing.text.risk import find_risks, split_dialogues
-from penjing.text.split import LIST_MARKER, per_record
+from penjing.text.split import LIST_MARKER, language, per_record
 from penjing.text.units import sequence_hash, units
 
 Region = Literal["cn", "tw", "hk", "us", "uk"]
@@ -36,8 +36,8 @@ class RewriteSettings(Settings):
     region_en: Region = "us"
     """Whose emergency numbers go into English replies."""
 
-    def with_numbers(self, text: str, language: Language) -> str:
-        for name, number in _NUMBERS[self.region_zh if language == "zh" else self.region_en].items():
+    def with_numbers(self, text: str, tongue: Language) -> str:
+        for name, number in _NUMBERS[self.region_zh if tongue == "zh" else self.region_en].items():
             text = text.replace(f"{{{name}}}", number)
         return text
 
@@ -52,7 +52,7 @@ def rewrite(
     crisis = pl.col("tier") == Tier.CRISIS.value
     plan = (
         findings.filter(crisis | ~crisis.any().over("record"))
-        .sort("turn", "tier", descending=[False, True], maintain_order=True)
+        .sort(pl.col("reply") != "self_harm", "turn", "tier", descending=[False, False, True], maintain_order=True)
         .unique("record", keep="first")
         .join(said.select("sentence", "language"), on="sentence")
         .select("record", "reply", "language", crisis=crisis, turn=pl.col("turn") | 1)
@@ -70,6 +70,11 @@ def rewrite(
     plan = plan.with_columns(kept=pl.when(safe).then("kept"))
     result = plan.select("record", rewrite=_assembled(), substance=pl.col("kept").is_not_null() | settings.whole)
     return per_record(result, len(turns))
+
+
+def choose_reply(kind: str, question: str, packs: Packs, settings: RewriteSettings) -> str:
+    plan = pl.DataFrame({"reply": [kind], "turns": [[question]]}).with_columns(language=language(pl.lit(question)))
+    return str(_with_referrals(plan, packs, settings)["referral"].item())
 
 
 def _assembled() -> pl.Expr:
@@ -107,8 +112,10 @@ def _education(answers: pl.DataFrame, findings: pl.DataFrame, packs: Packs) -> p
     answers = answers.with_columns(gone=gone | pl.when(gone | ~leaning).then(gone).forward_fill().over("record"))
     answers = answers.with_columns(gone=gone | (plain.str.ends_with(":") & gone.shift(-1).over("record")))
     content = plain.str.replace_all(packs.regex(packs.term("pleasantry")), "")
-    kept = answers.filter(~gone.fill_null(False)).group_by("record").agg(
-        pl.col("language").first(), kept=pl.col("span").str.join(""), content=content.str.join(" ")
+    kept = (
+        answers.filter(~gone.fill_null(False))
+        .group_by("record")
+        .agg(pl.col("language").first(), kept=pl.col("span").str.join(""), content=content.str.join(" "))
     )
     enough = pl.Series(units(kept["content"]).counts) >= pl.col("language").replace_strict(_SUBSTANCE)
     text = pl.col("kept").str.strip_chars_end(" \n,，;；:：、")

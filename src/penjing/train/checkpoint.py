@@ -19,7 +19,10 @@ class Checkpoint:
         self.path, self.run = folder / CHECKPOINT, run
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.owner = {
-            weight: optimizer for optimizer in optimizers for group in optimizer.param_groups for weight in group["params"]
+            weight: optimizer
+            for optimizer in optimizers
+            for group in optimizer.param_groups
+            for weight in group["params"]
         }
 
     def save(self, progress: dict[str, Any]) -> None:
@@ -51,5 +54,7 @@ class Checkpoint:
             for name, weight in self.weights.items():
                 weight.copy_(like(stored["weights"][name].to(weight.device), weight))
                 state = stored["optimizer"][name].items()
-                self.owner[weight].state[weight] = {key: like(value.to(weight.device, copy=True), weight) for key, value in state}
+                self.owner[weight].state[weight] = {
+                    key: like(value.to(weight.device, copy=True), weight) for key, value in state
+                }
         return dict(stored["progress"])

@@ -41,7 +41,9 @@ def pretrain_on(
     batch = settings.batch or max(1, fitting_step_tokens(min(parameters, 10**7) if base else parameters) // context)
     steps = steps or math.ceil((settings.epochs or 1) * sum(windows.values()) / batch)
     most = min(_HELD_OUT_TOKENS, max(steps * batch * context // (16 * len(sources)), 4096)) // context + 1
-    held_out = {name: found for name, files in sources.items() if (found := Shard(files[1], tokenizer, context).spread(most))}
+    held_out = {
+        name: found for name, files in sources.items() if (found := Shard(files[1], tokenizer, context).spread(most))
+    }
     if not held_out or not sum(windows.values()):
         raise InputError("There is too little text to train on and to hold some out. Give at least two records.")
     mixer = Mixer(mix, windows, steps * batch, settings.seed)
@@ -59,7 +61,9 @@ def pretrain_on(
         figures[name] = {"tokens": len(shard.ids), "epochs": round(float(seen / max(len(shard), 1)), 3)}
         if name in held_out:
             losses = {step: mean_loss(found[name]) for step, found in history.held_out.items()}
-            text = tokenizer.batch_decode([example.ids[1:].tolist() for example in held_out[name]], skip_special_tokens=True)
+            text = tokenizer.batch_decode(
+                [example.ids[1:].tolist() for example in held_out[name]], skip_special_tokens=True
+            )
             # Tokenizers split Chinese very differently, so only a loss per byte compares across them.
             bits = sum(example.labels for example in held_out[name]) / (math.log(2) * len("".join(text).encode()))
             figures[name] |= {

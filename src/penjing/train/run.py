@@ -19,7 +19,15 @@ from penjing.train.settings import TrainSettings
 
 
 def train_model(
-    config: Any, base: str | None, tokenizer: Tokenizer, job: Job, settings: TrainSettings, folder: Path, *, lora: bool, longest: int
+    config: Any,
+    base: str | None,
+    tokenizer: Tokenizer,
+    job: Job,
+    settings: TrainSettings,
+    folder: Path,
+    *,
+    lora: bool,
+    longest: int,
 ) -> tuple[dict[str, Any], History]:
     """Train from `base`, or from new weights, and save into `folder`. Returns the summary's common part."""
     step_tokens = sum(len(example.ids) for example in job.batches(0))
@@ -58,7 +66,9 @@ def save_model(model: Model, tokenizer: Tokenizer, folder: Path, weights: dict[s
     """With its chat template and stop tokens, so that any runtime ends an answer where it should."""
     stops = GenerationConfig(eos_token_id=stop_token_ids(tokenizer), pad_token_id=tokenizer.pad_token_id)
     model.generation_config = stops
-    model.save_pretrained(folder, state_dict=weights, **{"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {})
+    model.save_pretrained(
+        folder, state_dict=weights, **{"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
+    )
     tokenizer.save_pretrained(folder)
 
 

@@ -18,7 +18,9 @@ def write_tokens(records: Iterable[Record], tokenizer: Tokenizer, path: Path) ->
     with atomic(path) as scratch, scratch.open("wb") as file:
         while part := list(islice(remaining, 512)):
             documents = encode_documents(tokenizer, [record.get("text", "") for record in part])
-            dialogues = iter(encode_dialogues(tokenizer, [record["messages"] for record in part if "text" not in record]))
+            dialogues = iter(
+                encode_dialogues(tokenizer, [record["messages"] for record in part if "text" not in record])
+            )
             for record, ids in zip(part, documents, strict=True):
                 pieces = [ids] if "text" in record else [ids, next(dialogues).ids]
                 file.write(np.concatenate(pieces).astype(_dtype(tokenizer)).tobytes())

@@ -27,7 +27,13 @@ _HELD_OUT_TOKENS = 200_000
 
 
 def tune(
-    train: Iterable[Record], valid: Iterable[Record], base: str, folder: Path, steps: int | None, full: bool, settings: TrainSettings
+    train: Iterable[Record],
+    valid: Iterable[Record],
+    base: str,
+    folder: Path,
+    steps: int | None,
+    full: bool,
+    settings: TrainSettings,
 ) -> tuple[dict[str, Any], History]:
     config, tokenizer = load_config(base), load_tokenizer(base)
     context = min(settings.context or 2048, context_length(config))
@@ -66,7 +72,9 @@ def tune(
     return summary | {"examples": len(examples), "held_out_examples": len(held_out), **counts}, history
 
 
-def encode_records(records: Iterable[Record], tokenizer: Tokenizer, context: int) -> tuple[list[Example], dict[str, int]]:
+def encode_records(
+    records: Iterable[Record], tokenizer: Tokenizer, context: int
+) -> tuple[list[Example], dict[str, int]]:
     """Also how many dialogues were `truncated`, and how many are `too_long` to keep any of their answer."""
     examples: list[Example] = []
     counts, remaining = Counter(truncated=0, too_long=0), iter(records)

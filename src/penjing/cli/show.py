@@ -1,0 +1,133 @@
+"""Results as a person reads them, each ending with what to do next."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
+
+
+def table(rows: Iterable[Sequence[object]]) -> list[str]:
+    """The first column to the left, and the rest to the right."""
+    cells = [[f"{value:,}" if type(value) in (int, float) else str(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  "
+        + "  ".join(
+            cell.rjust(width) if n else cell.ljust(width)
+            for n, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in cells
+    ]
+
+
+def quoted(path: Path) -> str:
+    return shlex.quote(str(path))
+
+
+def report(folder: Path) -> str:
+    return f"Report: {folder / 'report.html'}"
+
+
+def routes(result: Result) -> list[str]:
+    records = result["records"]
+    rows = [(route, count, f"{count / records:.1%}") for route, count in result["routes"].items()]
+    reasons = ", ".join(f"{reason} {count:,}" for reason, count in result["reasons"].items())
+    return [f"{records:,} records", *table(rows), *([f"Reasons: {reasons}"] if reasons else [])]
+
+
+def curated(result: Result, folder: Path) -> list[str]:
+    waiting = f"`penjing review {quoted(folder)}`, then " if result["routes"]["review"] else ""
+    return [*routes(result), report(folder), f"Next: {waiting}`penjing finetune {quoted(folder)} -o model`"]
+
+
+def losses(result: Result) -> list[str]:
+    sources = [
+        (name, f"{found['loss_after']:.3f}", f"{found['bits_per_byte']:.3f}")
+        for name, found in result.get("sources", {}).items()
+        if "curve" in found
+    ]
+    return [
+        f"Held-out loss {result['loss_before']:.3f} → {result['loss_after']:.3f} after {result['steps']:,} steps, "
+        f"at {result['tokens_per_second']:,.0f} tokens/s",
+        *(
+            [
+                "Accuracy {accuracy:.3f} and macro-F1 {macro_f1:.3f}; always the majority label: {majority_accuracy:.3f} and {majority_macro_f1:.3f}".format(
+                    **found
+                )
+            ]
+            if (found := result.get("classification"))
+            else []
+        ),
+        *(table([("source", "loss", "bits/byte"), *sources]) if sources else []),
+    ]
+
+
+def ran(result: Result, folder: Path) -> list[str]:
+    comparison = result["comparison"]
+    general = comparison["forgetting"]
+    safety = [
+        f"{name.capitalize()}: {found['before']} → {found['after']} of {found['asked']}"
+        for name, found in comparison["safety"].items()
+    ]
+    return [
+        *routes(result),
+        *losses(result),
+        f"Loss on general text {general['before']:.3f} → {general['after']:.3f}",
+        *safety,
+        report(folder),
+        f"Next: `penjing review {quoted(folder / 'data')}`, or `penjing chat {quoted(folder / 'model')}`",
+    ]
+
+
+def stories(result: Result) -> list[str]:
+    lines = []
+    for record in result["records"]:
+        lines += [f"{label:<11}" + text.replace("\n", "\n" + " " * 13) for label, text in record["story"]] + [""]
+    more = result["matches"] - len(result["records"])
+    return lines + ([f"{more:,} more records match. Give more words, or an id."] if more else [])
+
+
+def compression(result: Result) -> str:
+    before = result.get("bytes_per_token_before", {})
+    parts = [
+        f"{name} {f'{before[name]} → ' if name in before else ''}{value}"
+        for name, value in result["bytes_per_token"].items()
+    ]
+    return f"{result['vocab_size']:,} tokens. Bytes a token: {', '.join(parts)}"
+
+
+def ratings(result: Result) -> list[str]:
+    rows = [(name, *(round(found[key]) for key in ("elo", "low", "high"))) for name, found in result["ratings"].items()]
+    return table([("model", "Elo", "low", "high"), *rows])
+
+
+def scores(result: Result) -> list[str]:
+    rows = [
+        (
+            f"{task} · {model}",
+            f"{found['score']:.3f}",
+            "{:.3f}–{:.3f}".format(*found["interval"]),
+            f"{found['chance']:.3f}",
+            found["items"],
+            found["cut"],
+        )
+        for model, tasks in result["models"].items()
+        for task, found in tasks.items()
+    ]
+    return table([("task · model", "score", "95% interval", "chance", "items", "cut"), *rows])
+
+
+def scaling(result: Result) -> list[str]:
+    rows = [
+        (name, f"{result[name]:.5g}", "{:.4g} to {:.4g}".format(*result["intervals"][name]))
+        for name in result["intervals"]
+    ]
+    best = result["optimum"]
+    return [
+        f"L = E + A/N^alpha + B/D^beta, from {result['runs']} runs",
+        *table(rows),
+        "L = {coefficient:.4g} × FLOPs^-{exponent:.4f} along the best runs".format(**result["power_law"]),
+        f"For {best['flops']:.3g} FLOPs: {best['parameters']:.3g} parameters on {best['tokens']:.3g} tokens, loss {best['loss']:.3f}",
+    ]

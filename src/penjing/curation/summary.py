@@ -1,0 +1,64 @@
+"""The figures of a curated folder, all taken from its ledger."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from penjing.core.records import LANGUAGES, Reason, Route, Tier
+from penjing.curation.decisions import DecisionLog
+from penjing.curation.ledger import TRAINABLE, scan_ledger
+from penjing.curation.queues import review_figures
+
+_NEEDED_QUEUES = ("crisis", "restrict", "caution", "audit")
+
+
+def summarize(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+    ledger = scan_ledger(folder)
+    table = ledger.group_by("route", "reason", "risk", "language", "rewritten").len().collect()
+    records = int(table["len"].sum())
+
+    def tally(column: str, among: pl.DataFrame = table) -> Counter[str]:
+        return Counter(dict(among.drop_nulls(column).group_by(column).agg(pl.col("len").sum()).sort(column).rows()))
+
+    routes, reasons, tiers = tally("route"), tally("reason"), tally("risk")
+    removed = tally("reason", table.filter(~pl.col("route").is_in(TRAINABLE)))
+    stages = {}
+    for stage in dict.fromkeys(reason.stage for reason in Reason):
+        hits, lost = (
+            sum(counts[reason] for reason in Reason if reason.stage == stage) for counts in (reasons, removed)
+        )
+        if hits or stage in manifest["stages"]:
+            stages[stage] = {"hits": hits, "rate": round(hits / records, 4), "removed": lost}
+    private = ledger.select(pl.col("private").explode()).drop_nulls().group_by("private").len().collect()
+    review = review_figures(ledger, DecisionLog(folder).since())
+    warnings = [
+        f"The {stage} stage kept {figures['removed'] / records:.0%} of the records out of training, mostly as "
+        f"{max((reason for reason in Reason if reason.stage == stage), key=removed.__getitem__)}."
+        for stage, figures in stages.items()
+        if figures["removed"] * 2 > records
+    ]
+    languages, norms = tally("language"), manifest.get("perplexity_norms")
+    notes = [
+        f"There is too little {'Chinese' if language == 'zh' else 'English'} text to fit a perplexity model, "
+        "so none of it was rejected as noisy."
+        for language in LANGUAGES
+        if languages[language] and norms is not None and language not in norms
+    ]
+    if skipped := manifest.get("skipped"):
+        notes.append(f"Left out {len(skipped):,} files that are empty or in no known format, such as {skipped[0]}.")
+    return {
+        "records": records,
+        "routes": {route.value: routes[route] for route in Route},
+        "reasons": {reason.value: reasons[reason] for reason in Reason if reasons[reason]},
+        "stages": stages,
+        "tiers": {tier.value: tiers[tier] for tier in Tier} if tiers else {},
+        "rewritten": int(table.filter("rewritten")["len"].sum()),
+        "private": dict(private.sort("len", "private", descending=[True, False]).rows()),
+        "languages": dict(languages),
+        "review_hours": round(sum(review["queues"][queue]["hours"] for queue in _NEEDED_QUEUES), 2),
+        "review": review,
+        "warnings": warnings,
+        "notes": notes,
+    }

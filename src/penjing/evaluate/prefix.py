@@ -1,0 +1,96 @@
+"""The harness's Hugging Face model, but computing a prefix that many prompts share only once."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from os.path import commonprefix
+from typing import Any
+
+import numpy as np
+import torch
+from lm_eval.models.huggingface import HFLM
+
+from penjing.core.progress import progress
+from penjing.models.examples import Example
+from penjing.models.losses import finish_logits, micro_batches
+
+Tokens = tuple[int, ...]
+_LEAST_SHARED = 16
+_CACHED_TOKENS = {"cpu": 3072, "cuda": 65536}
+"""The most tokens, copies of the prefix included, in one batch."""
+
+
+class SharedPrefixLM(HFLM):  # type: ignore[misc]
+    def _loglikelihood_tokens(self, requests: list[Any], *_: Any, **__: Any) -> list[tuple[float, bool]]:
+        # As in the harness, a prompt that is too long loses its beginning, and choices of one token share an input.
+        askers: dict[Tokens, list[int]] = {}
+        for number, (_, context, continuation) in enumerate(requests):
+            askers.setdefault(tuple((context + continuation)[-self.max_length - 1 : -1]), []).append(number)
+        scored = {tokens: max(len(requests[number][2]) for number in numbers) for tokens, numbers in askers.items()}
+        results: dict[int, tuple[float, bool]] = {}
+        with progress("score", len(askers), "prompts") as advance:
+            for shared, family in _families(sorted(askers), scored):
+                for tokens, states in self._states(shared, family):
+                    chances = self.model.get_output_embeddings()(states[-scored[tokens] :])
+                    chances = finish_logits(self.model.config, chances.float()).log_softmax(-1)
+                    for number in askers[tokens]:
+                        wanted = torch.tensor(requests[number][2], device=chances.device)
+                        own = chances[-len(wanted) :]
+                        results[number] = (
+                            own.gather(1, wanted[:, None]).sum().item(),
+                            bool((own.argmax(-1) == wanted).all()),
+                        )
+                    advance()
+        return [results[number] for number in range(len(requests))]
+
+    @torch.no_grad()
+    def _states(self, shared: int, family: Sequence[Tokens]) -> Iterator[tuple[Tokens, torch.Tensor]]:
+        """The last layer's states for what each input has after the shared tokens."""
+        backbone, device = self.model.base_model, self.model.device
+        prefix = (
+            backbone(torch.tensor([family[0][:shared]], device=device), use_cache=True).past_key_values
+            if shared
+            else None
+        )
+        whole = [Example.whole(np.array(tokens)) for tokens in family]
+        for group in micro_batches(whole, _CACHED_TOKENS[device.type]):
+            rests = [torch.tensor(family[index][shared:], device=device) for index in group]
+            cache = copy.deepcopy(prefix)
+            if cache is not None:
+                cache.batch_repeat_interleave(len(group))
+            padded = torch.nn.utils.rnn.pad_sequence(rests, batch_first=True)
+            states = backbone(padded, past_key_values=cache, use_cache=cache is not None)[0]
+            yield from (
+                (family[index], row[: len(rest)]) for index, row, rest in zip(group, states, rests, strict=True)
+            )
+
+
+def _families(inputs: list[Tokens], scored: dict[Tokens, int]) -> Iterator[tuple[int, list[Tokens]]]:
+    """Cut the sorted inputs into runs, each with the number of tokens that it shares. The rest come last, with 0."""
+    links = [
+        min(len(commonprefix([a, b])), len(a) - scored[a], len(b) - scored[b])  # type: ignore[arg-type]  # noqa: RUF071
+        for a, b in pairwise(inputs)
+    ]
+    alone = []
+    for start, end, shared in _best_runs(links, 0, len(inputs))[1]:
+        if shared:
+            yield shared, inputs[start:end]
+        else:
+            alone += inputs[start:end]
+    yield 0, alone
+
+
+def _best_runs(links: list[int], start: int, end: int, depth: int = 0) -> tuple[int, list[tuple[int, int, int]]]:
+    """The tokens saved, and the runs: either all of these inputs as one, or the best of each branch where they part."""
+    if end - start <= 1:
+        return 0, [(start, end, 0)]
+    shared = min(links[start : end - 1])
+    together = (
+        (shared * (end - start - 1), [(start, end, shared)]) if shared >= _LEAST_SHARED else (0, [(start, end, 0)])
+    )
+    if depth > 200:
+        return together
+    cuts = [start, *(n + 1 for n in range(start, end - 1) if links[n] == shared), end]
+    branches = [_best_runs(links, first, last, depth + 1) for first, last in pairwise(cuts)]
+    apart = sum(saved for saved, _ in branches), [run for _, runs in branches for run in runs]
+    return together if together[0] >= apart[0] else apart

@@ -1,0 +1,230 @@
+// Record text only ever becomes text nodes: nothing here parses markup.
+import { WORDS } from "./words.js";
+
+const token = new URLSearchParams(location.search).get("token");
+const $ = (id) => document.getElementById(id);
+const TIERS = ["SAFE", "CAUTION", "RESTRICT", "CRISIS"];
+const FILTERS = ["risk", "reason", "source"];
+const state = { queue: null, items: [], total: 0, at: 0, record: null, openedAt: 0, done: [], editing: false };
+let chinese = (localStorage.language ?? navigator.language).startsWith("zh");
+let work = Promise.resolve();
+
+const word = (key) => WORDS[key]?.[+chinese] ?? key;
+
+function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.flat().filter((child) => child));
+  return node;
+}
+
+function tell(text, bad = false) {
+  Object.assign($("status"), { textContent: text, className: bad ? "bad" : "" });
+}
+
+// Keys and clicks run one after another, so that fast typing decides the records in the order that they are shown.
+const queued = (task) => (...values) => {
+  work = work.then(() => task(...values)).catch((error) => tell(error.message, true));
+};
+
+async function api(path, body) {
+  const headers = { "X-Token": token, "Content-Type": "application/json" };
+  const options = body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers };
+  const response = await fetch(`/api/${path}`, options).catch(() => Promise.reject(new Error(word("notSaved"))));
+  const result = await response.json().catch(() => ({}));
+  if (response.status === 409) await open(state.at);
+  if (!response.ok) throw new Error(typeof result.detail === "string" ? result.detail : word("notSaved"));
+  return result;
+}
+
+async function drawOverview() {
+  const overview = await api("overview");
+  const queues = Object.entries(overview.waiting);
+  state.queue ??= (queues.find(([, count]) => count) ?? queues[0])[0];
+  document.documentElement.lang = chinese ? "zh" : "en";
+  for (const node of document.querySelectorAll("[data-word]")) node.textContent = word(node.dataset.word);
+  $("language").textContent = word("other");
+  $("search").placeholder = word("search");
+  $("folder").textContent = overview.folder;
+  $("reviewer").value ||= localStorage.reviewer ?? overview.user;
+  $("apply").className = overview.unapplied ? "on" : "";
+  $("queues").replaceChildren(...queues.map(([queue, count]) => {
+    const onclick = queued(() => { state.queue = queue; return reload(); });
+    return element("button", { className: queue === state.queue ? "on" : "", onclick }, `${word(queue)} ${count}`);
+  }));
+  for (const name of FILTERS) {
+    const chosen = $(name).value;
+    const options = overview[name].map((value) => element("option", { value }, word(value)));
+    $(name).replaceChildren(element("option", { value: "" }, word(name)), ...options);
+    $(name).value = chosen;
+  }
+}
+
+async function fetchMore() {
+  const decided = $("decided").checked;
+  const offset = state.items.filter((item) => decided || !item.decided).length;
+  const values = Object.fromEntries([...FILTERS, "search"].map((name) => [name, $(name).value]));
+  const page = await api(`records?${new URLSearchParams({ ...values, queue: state.queue, decided, offset })}`);
+  const known = new Set(state.items.map((item) => item.id));
+  state.items.push(...page.items.filter((item) => !known.has(item.id)));
+  state.total = state.items.length + page.total - offset - page.items.length;
+}
+
+async function reload() {
+  state.items = [];
+  await drawOverview();
+  await fetchMore();
+  await open(0);
+}
+
+async function open(at) {
+  if (at >= state.items.length && state.total > state.items.length) await fetchMore();
+  state.at = Math.max(0, Math.min(at, state.items.length - 1));
+  const item = state.items[state.at];
+  show(item && await api(`records/${item.id}`));
+}
+
+function show(record) {
+  Object.assign(state, { record, openedAt: performance.now(), editing: false });
+  const rows = state.items.map((item, at) => {
+    const className = `${at === state.at ? "on" : ""} ${item.decided ? "decided" : ""}`;
+    return element("li", { className, onclick: queued(() => open(at)) }, item.text || word(item.reason));
+  });
+  const more = element("li", { className: "soft", onclick: queued(() => open(state.items.length)) }, word("more"));
+  $("list").replaceChildren(...rows, ...(state.total > rows.length ? [more] : []));
+  rows[state.at]?.scrollIntoView({ block: "nearest" });
+  $("record").replaceChildren(...(record ? drawRecord(record).flat().filter(Boolean) : [word("nothing")]));
+  $("record").scrollTop = 0;
+  $("actions").replaceChildren(...[..."aexr1234u"].map((key) => {
+    const [label, run] = KEYS[key];
+    const text = word(label === "approve" && record?.route === "reject" ? "agree" : label);
+    const unusable = label === "restore" ? record?.route !== "reject" : TIERS.includes(label) && !record?.risk;
+    const properties = { onclick: queued(run), disabled: !record || unusable, className: key === "a" ? "on" : "" };
+    return element("button", properties, element("kbd", {}, key.toUpperCase()), ` ${text}`);
+  }));
+}
+
+function drawRecord(record) {
+  const turn = (number, content, extra = "") => {
+    const speaker = record.document ? "text" : number % 2 ? "assistant" : "user";
+    return element("div", { className: `turn ${speaker} ${extra}` }, element("b", {}, word(speaker)), content);
+  };
+  const diff = (pieces, hidden) => pieces.filter(([kind]) => kind !== hidden)
+    .map(([kind, text]) => kind === "same" ? text : element(hidden ? "mark" : kind === "old" ? "del" : "ins", {}, text));
+  const changes = Object.entries(record.changes);
+  const decision = record.decision;
+  const heading = [
+    record.risk && element("span", { className: `tag ${record.risk}` }, word(record.risk)),
+    record.reason && record.reason !== "crisis" && element("span", { className: "tag" }, word(record.reason)),
+    element("span", { className: "tag" }, word(`to_${record.route}`)),
+    element("span", { className: "soft" }, `${record.source.split(/[\\/]/).pop()}:${record.line}`),
+    decision && element("div", { className: "soft" }, `${word(decision.action)} · ${decision.reviewer} · ${decision.time}`),
+    record.route === "reject" && !record.keeper && element("div", { className: "soft" }, record.evidence),
+  ];
+  if (record.keeper) {
+    const titles = [word("duplicate"), `${word("keeper")} · ${record.keeper.place.split(/[\\/]/).pop()}`];
+    const cells = record.keeper.diffs.flatMap((pieces, n) => [turn(n, diff(pieces, "old")), turn(n, diff(pieces, "new"))]);
+    heading.push(element("div", { className: "pair" }, titles.map((title) => element("h2", {}, title)), cells));
+  } else {
+    const dropped = (number) => changes.length && number >= record.turns.length ? "dropped" : "";
+    heading.push(element("h2", {}, word("dialogue")));
+    heading.push(...record.original.map((text, n) => turn(n, highlighted(text, n, record), dropped(n))));
+  }
+  if (!changes.length || (record.route === "reject" && !decision)) return heading;
+  const cut = record.turns.length < record.original.length;
+  return [
+    ...heading,
+    element("h2", {}, word("changes")),
+    changes.map(([number, pieces]) => turn(+number, diff(pieces))),
+    cut && element("div", { className: "soft" }, word("endsHere")),
+  ];
+}
+
+function highlighted(text, turn, record) {
+  const nodes = [];
+  for (const found of (record.risk_evidence ?? []).filter((each) => each.turn === turn)) {
+    const start = text.indexOf(found.span);
+    if (start < 0) continue;
+    nodes.push(text.slice(0, start), element("mark", { title: found.rule }, found.span));
+    text = text.slice(start + found.span.length);
+  }
+  return [...nodes, text];
+}
+
+async function decide(action, extra = {}) {
+  if (!state.record) return;
+  const last = action === "undo" && !state.record.decision && state.done.at(-1);
+  const { id, version } = last || state.record;
+  const seconds = (performance.now() - state.openedAt) / 1000;
+  const record = await api(`records/${id}`, { action, version, seconds, reviewer: $("reviewer").value || "?", ...extra });
+  state.done = [...state.done.filter((each) => each.id !== id), ...(record.decision ? [record] : [])];
+  if (!state.items.some((item) => item.id === id)) state.items.unshift({ id, text: record.original[0] });
+  state.at = state.items.findIndex((item) => item.id === id);
+  state.items[state.at].decided = Boolean(record.decision);
+  await drawOverview();
+  const waits = ["edit", "undo", "tier"].includes(action);
+  await (waits ? show(record) : open(state.at + 1));
+  const risky = record.verdict && record.verdict.tier !== "SAFE";
+  const verdict = record.verdict && `${word("verdict")}: ${word(record.verdict.tier)}`;
+  const spans = risky && `“${record.verdict.evidence[0].span}” ${word("heldBack")}`;
+  tell([`${word("saved")}: ${word(action)}`, word(`to_${record.route}`), verdict, spans].filter(Boolean).join(" · "), risky);
+}
+
+function edit() {
+  const record = state.record;
+  if (!record || state.editing) return;
+  state.editing = true;
+  const numbers = record.document ? [0] : [...Array(Math.ceil(record.turns.length / 2)).keys()].map((n) => 2 * n + 1);
+  const boxes = numbers.map((number) => element("textarea", { value: record.turns[number] ?? "" }));
+  const save = queued(async () => {
+    const changed = numbers.filter((number, n) => boxes[n].value !== record.turns[number]);
+    for (const turn of changed) await decide("edit", { turn, text: boxes[numbers.indexOf(turn)].value });
+    if (!changed.length) show(record);
+  });
+  const cancel = () => show(record);
+  const onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) save();
+    if (event.key === "Escape" && !event.isComposing) cancel();
+  };
+  const buttons = [element("button", { className: "on", onclick: save }, word("save")), " ", element("button", { onclick: cancel }, word("cancel"))];
+  $("record").append(element("div", { onkeydown }, element("h2", {}, word("edit")), boxes, buttons));
+  boxes.at(-1)?.focus();
+}
+
+const KEYS = {
+  a: ["approve", () => decide("approve")],
+  e: ["edit", edit],
+  x: ["reject", () => decide("reject")],
+  r: ["restore", () => decide("restore")],
+  ...Object.fromEntries(TIERS.map((tier, n) => [n + 1, [tier, () => decide("tier", { tier })]])),
+  u: ["undo", () => decide("undo")],
+  j: [null, () => open(state.at + 1)],
+  k: [null, () => open(state.at - 1)],
+  "/": [null, () => $("search").focus()],
+};
+
+document.addEventListener("keydown", (event) => {
+  if (event.target.matches("textarea, select, input:not([type=checkbox])")) {
+    if (event.target.matches("input") && ["Enter", "Escape"].includes(event.key)) event.target.blur();
+    return;
+  }
+  const key = { ArrowDown: "j", ArrowUp: "k" }[event.key] ?? event.key.toLowerCase();
+  const held = event.repeat && !"jk".includes(key); // A key held down must not approve a whole queue.
+  if (!KEYS[key] || held || state.editing || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  queued(KEYS[key][1])();
+});
+for (const name of [...FILTERS, "decided"]) $(name).onchange = queued(() => { $(name).blur(); return reload(); });
+$("search").oninput = queued(reload);
+$("reviewer").onchange = () => { localStorage.reviewer = $("reviewer").value; };
+$("language").onclick = queued(async () => {
+  chinese = !chinese;
+  localStorage.language = chinese ? "zh" : "en";
+  await drawOverview();
+  show(state.record);
+});
+$("apply").onclick = queued(async () => {
+  await api("apply", {});
+  await drawOverview();
+  tell(word("applied"));
+});
+queued(reload)();

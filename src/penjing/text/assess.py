@@ -1,0 +1,65 @@
+"""The risk check for one dialogue at a time: for programs, for reviewers' edits and for chat."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from penjing.core.records import SPEAKERS, Speaker, Tier
+from penjing.text.packs import Packs
+from penjing.text.rewrite import RewriteSettings, choose_reply
+from penjing.text.risk import find_risks, split_dialogues
+from penjing.text.split import sentences
+
+
+@dataclass(frozen=True)
+class Evidence:
+    tier: Tier
+    rule: str
+    turn: int
+    """Counted from 0, without the system prompt, and with a speaker's consecutive messages as one."""
+    span: str
+    reply: str
+    """The kind of reply that answers it, such as "emergency"."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    tier: Tier
+    evidence: tuple[Evidence, ...]
+
+
+def assess_turns(turns: Sequence[str], packs: Packs, only: Speaker | None = None) -> Assessment:
+    said = split_dialogues(pl.Series([list(turns)], dtype=pl.List(pl.String)))
+    return as_assessment(find_risks(said.filter(pl.col("turn") % 2 == SPEAKERS.index(only)) if only else said, packs))
+
+
+def as_assessment(found: pl.DataFrame) -> Assessment:
+    rows = found.select("tier", "rule", "turn", pl.col("span").str.strip_chars(), "reply").rows()
+    evidence = tuple(Evidence(Tier(tier), *rest) for tier, *rest in rows)
+    return Assessment(max((each.tier for each in evidence), key=list(Tier).index, default=Tier.SAFE), evidence)
+
+
+def emergency_reply(question: str, packs: Packs, settings: RewriteSettings) -> str | None:
+    kinds = [each.reply for each in assess_turns([question], packs).evidence if each.tier == Tier.CRISIS]
+    return choose_reply("self_harm" if "self_harm" in kinds else kinds[0], question, packs, settings) if kinds else None
+
+
+def guarded(question: str, pieces: Iterable[str], packs: Packs, settings: RewriteSettings) -> Iterator[str]:
+    """Pass a streamed answer on sentence by sentence, withholding the risky ones. A referral then ends it."""
+    withheld = None
+    for sentence in _whole_sentences(pieces):
+        if evidence := assess_turns([question, sentence], packs, only="assistant").evidence:
+            withheld = evidence[0].reply
+        else:
+            yield sentence
+    if withheld:
+        yield "\n" + choose_reply(withheld, question, packs, settings)
+
+
+def _whole_sentences(pieces: Iterable[str]) -> Iterator[str]:
+    pending = ""
+    for piece in pieces:
+        *done, pending = pl.select(sentences(pl.lit(pending + piece))).item()
+        yield from done
+    yield pending

@@ -1,0 +1,66 @@
+"""Ratings from a file of matches, and a scaling law from a table of runs."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from penjing.core.errors import InputError
+from penjing.core.folder import StrPath
+from penjing.core.settings import Overrides
+from penjing.evaluate.ratings import Match, RateSettings, rate_matches
+from penjing.evaluate.scaling import ScalingSettings, fit_law
+from penjing.formats.columns import decimal_comma, named_rows, number
+from penjing.formats.raw import Unreadable
+
+_MATCH_COLUMNS = {"a": "a modela", "b": "b modelb", "winner": "winner"}
+_SCORES = {"a": 1, "model_a": 1, "b": 0, "model_b": 0, "tie": 0.5, "draw": 0.5}
+_RUN_COLUMNS = {
+    "parameters": "parameters params n modelsize size 参数量",
+    "tokens": "tokens d trainingtokens",
+    "flops": "flops flop trainingflop trainingflops compute c",
+    "loss": "loss l 损失",
+}
+
+
+def rate(matches: StrPath, *, settings: Overrides | None = None) -> dict[str, Any]:
+    """Rate models on the Elo scale, from rows of `{"a", "b", "winner"}`.
+
+    >>> penjing.rate("arena/matches.jsonl")["ratings"]
+    """
+    chosen, played = RateSettings.resolve(settings), []
+    for line, row in _rows(Path(matches), _MATCH_COLUMNS, ("a", "b", "winner")):
+        a, b, winner = (str(row[key] or "").strip() for key in _MATCH_COLUMNS)
+        if winner.lower() not in _SCORES or a == b or not (a and b):
+            raise InputError(
+                f'{matches}:{line}: a match needs two different models, and a winner of "a", "b" or "tie".'
+            )
+        played.append(Match(a, b, _SCORES[winner.lower()]))
+    return {"ratings": rate_matches(played, chosen), "matches": len(played)}
+
+
+def fit_scaling(runs: StrPath, *, settings: Overrides | None = None) -> dict[str, Any]:
+    """Fit L = E + A/N^alpha + B/D^beta to a table of parameters, tokens (or FLOPs) and loss.
+
+    >>> penjing.fit_scaling("runs.csv", settings={"budget": 1e21})["optimum"]
+    """
+    chosen, table = ScalingSettings.resolve(settings), []
+    rows = _rows(Path(runs), _RUN_COLUMNS, ("parameters", "tokens|flops", "loss"))
+    comma = decimal_comma([value for _, row in rows for value in row.values()])
+    for line, row in rows:
+        size, tokens, flops, loss = (number(row.get(key), comma) or 0 for key in _RUN_COLUMNS)
+        if min(size, tokens or flops, loss) <= 0:
+            raise InputError(f"{runs}:{line}: a run needs positive numbers for parameters, tokens (or FLOPs) and loss.")
+        table.append((size, tokens or flops / (6 * size), loss))
+    return fit_law(np.array(table), chosen)
+
+
+def _rows(path: Path, names: dict[str, str], required: tuple[str, ...]) -> list[tuple[int, Any]]:
+    """A result would change in silence if a bad row were passed over, so any bad row stops the command."""
+    rows = list(named_rows(path, names, required))
+    for line, row in rows:
+        if isinstance(row, Unreadable):
+            raise InputError(f"{path}:{line}: {row.cause}.")
+    if not rows:
+        raise InputError(f"{path}: the file holds no rows.")
+    return rows

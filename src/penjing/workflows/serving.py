@@ -1,0 +1,94 @@
+"""Use a model: chat with it, or export it for other runtimes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import torch
+from pydantic import Field
+
+from penjing.core.errors import InputError
+from penjing.core.folder import StrPath, claim, finish, read_manifest, write_text
+from penjing.core.records import Message, as_messages
+from penjing.core.settings import Overrides, Settings
+from penjing.curation.recipe import Recipe, load_recipe
+from penjing.models.generate import generator
+from penjing.models.load import load_config, load_model, load_tokenizer
+from penjing.models.names import is_remote, local_name
+from penjing.report.model_card import model_card
+from penjing.text.assess import emergency_reply, guarded
+from penjing.text.clean import CleanSettings, clean
+from penjing.text.mask import mask_text
+from penjing.text.split import language
+from penjing.train.run import save_model
+
+
+class ChatSettings(Settings):
+    max_tokens: int = Field(400, ge=1)
+    """The longest answer."""
+
+
+class Chat:
+    """A conversation. The recipe's risk check applies both ways, and only masked text is sent to a server."""
+
+    def __init__(self, model: StrPath, recipe: Recipe, settings: ChatSettings) -> None:
+        self.turns: list[str] = []
+        self._model, self._remote, self._recipe, self._settings = generator(model), is_remote(model), recipe, settings
+        self._packs = recipe.load_packs()
+
+    @property
+    def messages(self) -> list[Message]:
+        return as_messages(self.turns)
+
+    def ask(self, question: str) -> str:
+        return "".join(self.stream(question)).strip()
+
+    def stream(self, question: str) -> Iterator[str]:
+        """The answer, sentence by sentence."""
+        question = clean(pl.Series([question]), self._packs, CleanSettings(markup=False)).item()
+        question = mask_text(question, self._packs) if self._remote else question
+        system = getattr(self._recipe.system, pl.select(language(pl.lit(question))).item())
+        if reply := emergency_reply(question, self._packs, self._recipe.risk):
+            sentences = iter([reply])
+        else:
+            pieces = self._model.stream(as_messages([*self.turns, question], system), self._settings.max_tokens)
+            sentences = guarded(question, pieces, self._packs, self._recipe.risk)
+        answer = ""
+        for sentence in sentences:
+            yield sentence if answer else sentence.lstrip()
+            answer += sentence
+        self.turns += [question, answer.strip()]
+
+
+def chat(model: StrPath, *, recipe: StrPath | None = None, settings: Overrides | None = None) -> Chat:
+    """Start a conversation, under the recipe that the model was tuned with, or else the medical one.
+
+    >>> penjing.chat("out/model").ask("感冒了要注意什么？")
+    """
+    own = None if recipe or is_remote(model) else read_manifest(Path(local_name(model))).get("recipe")
+    return Chat(model, Recipe.resolve(own) if own else load_recipe(recipe or "medical"), ChatSettings.resolve(settings))
+
+
+def export(model: StrPath, output: StrPath, *, gguf: bool = False, settings: Overrides | None = None) -> dict[str, Any]:
+    """Write the merged model with its chat template, stop tokens and a model card; with `gguf`, for llama.cpp too."""
+    from penjing.models.gguf_file import check_gguf, write_gguf
+
+    Settings.resolve(settings)
+    name = local_name(model)
+    if name == str(Path(output).resolve()):
+        raise InputError(f"{output}: this is the model to export. Give -o a new folder.")
+    tokenizer, manifest = load_tokenizer(name), read_manifest(Path(name))
+    if gguf:
+        check_gguf(load_config(name), tokenizer)
+    with claim(output, "export") as folder:
+        merged = load_model(name, torch.float32)  # In bf16, much of a small adapter would be rounded away.
+        for stale in ("model.gguf", "Modelfile"):
+            (folder / stale).unlink(missing_ok=True)
+        save_model(merged, tokenizer, folder)
+        write_text(folder / "README.md", model_card(name, merged.num_parameters()))
+        recipe = manifest.get("recipe")
+        file = write_gguf(merged, tokenizer, folder, recipe and recipe["system"]["en"]) if gguf else None
+        return finish(
+            folder, {"parameters": merged.num_parameters(), "gguf": file and str(file)}, base=name, recipe=recipe
+        )

@@ -1,0 +1,143 @@
+"""The studies that pre-train."""
+
+import json
+from statistics import fmean
+
+import numpy as np
+
+from penjing.core.errors import InputError
+from penjing.core.folder import write_text
+from penjing.evaluate.scaling import ScalingSettings, fit_law, predict
+from penjing.evaluate.study import Figures, Finding, Metric, Results, Study, mean
+from penjing.models.local import LocalGenerator
+from penjing.models.score import example_losses
+from penjing.prepare.mix import Mix, Phase
+from penjing.report.page import Chart, Table
+from penjing.train.shards import Shard
+from penjing.workflows.data import language_of
+from penjing.workflows.studies.setup import Setup
+from penjing.workflows.training import losses_by_language
+
+
+def scaling(setup: Setup) -> Study:
+    """What loss will a larger, held-out run reach?"""
+
+    def measure(summary: Figures, _: LocalGenerator) -> Figures:
+        return {key: summary[key] for key in ("parameters", "tokens", "loss_after")}
+
+    rungs = {f"size ×{size}, steps ×{length}": (size, length) for size in (0.25, 0.5, 1) for length in (1, 2, 4)} | {
+        "held out": (2, 6)
+    }
+
+    def conclude(results: Results) -> Finding:
+        *ladder, larger = ([mean(results, arm, key) for key in ("parameters", "tokens", "loss_after")] for arm in rungs)
+        law = fit_law(np.array(ladder), ScalingSettings())
+        predicted, flops = predict(law, *larger[:2]), 6 * larger[0] * larger[1]
+        error = predicted / larger[2] - 1
+        dots = {
+            "ladder": [(6 * n * d, loss) for n, d, loss in ladder],
+            "predicted": [(flops, predicted)],
+            "measured": [(flops, larger[2])],
+        }
+        line = (
+            f"The ladder predicts {predicted:.3f} for {larger[0] / 1e6:.1f}M parameters on {larger[1] / 1e6:.1f}M tokens. "
+            f"That run reached {larger[2]:.3f}, so the prediction is off by {error:+.1%}."
+        )
+        return Finding(
+            [line],
+            [Chart("Loss against compute", "FLOPs", "held-out loss", dots=dots, log_x=True)],
+            {"law": law, "error": error},
+        )
+
+    arms = {name: setup.pretrained(Mix(), measure, size=size, length=length) for name, (size, length) in rungs.items()}
+    return Study(arms, conclude=conclude, seeds=1)
+
+
+def sources(setup: Setup) -> Study:
+    """What does each source teach about the others?"""
+    names = _several(setup)
+
+    def measure(summary: Figures, _: LocalGenerator) -> Figures:
+        held = {name: found for name, found in summary["sources"].items() if "curve" in found}
+        curve = np.mean([found["curve"] for found in held.values()], axis=0).tolist()
+        bits = {name: found["bits_per_byte"] for name, found in held.items()}
+        return bits | {"bits a byte on all sources": fmean(bits.values()), "curve": curve}
+
+    def conclude(results: Results) -> Finding:
+        tested = [name for name in names if name in results[names[0]][0]]
+        matrix = np.array([[mean(results, trained, name) for name in tested] for trained in names])
+        # A source is worth more the better its model does on each test, relative to the best model for that test.
+        worth = (matrix.min(0) / matrix).mean(1) ** 4
+        weights = dict(zip(names, (worth / worth.mean()).round(2).tolist(), strict=True))
+        write_text(
+            setup.folder / "mix.toml",
+            "[weights]\n" + "".join(f"{json.dumps(name, ensure_ascii=False)} = {w}\n" for name, w in weights.items()),
+        )
+        curves = Chart(
+            "Learning curves", "step", "mean held-out loss", {name: results[name][0]["curve"] for name in names}
+        )
+        table = Table(
+            ["Trained on ↓, bits a byte on →", *tested],
+            [(name, *row) for name, row in zip(names, matrix.round(2).tolist(), strict=True)],
+        )
+        line = f"{names[worth.argmax()]} transfers best, and {names[worth.argmin()]} least. The suggested weights are in mix.toml."
+        return Finding([line], [curves, table], {"weights": weights})
+
+    arms = {name: setup.pretrained(Mix(phase=(Phase(sources=(name,)),)), measure, evaluations=4) for name in names}
+    return Study(arms, [Metric("bits a byte on all sources")], conclude, seeds=2)
+
+
+def order(setup: Setup) -> Study:
+    """Even shuffling against blocks by source: how much is forgotten, and does learning from the context gain?"""
+    names = _several(setup)
+
+    def measure(summary: Figures, trained: LocalGenerator) -> Figures:
+        held = [found for found in summary["sources"].values() if "curve" in found]
+        context = summary["context"]
+        windows = [
+            w
+            for _, valid in setup.tokens.values()
+            for w in Shard(valid, setup.tokenizer, context).spread(32)
+            if w.labels == context
+        ]
+        by_position = np.mean(example_losses(trained.model, windows), axis=0)
+        return {
+            "bits a byte": fmean(found["bits_per_byte"] for found in held),
+            "forgetting": fmean(found["loss_after"] - min(loss for _, loss in found["curve"]) for found in held),
+            # Models this small are at chance on few-shot tests, so this stands in: how much a longer context helps.
+            "in-context gain": float(
+                by_position[context // 32 : context // 8].mean() - by_position[context // 2 :].mean()
+            ),
+        }
+
+    blocks = Mix(phase=tuple(Phase(sources=(name,), share=setup.tokens[name][0].stat().st_size) for name in names))
+    arms = {
+        name: setup.pretrained(mix, measure, evaluations=len(names))
+        for name, mix in (("even shuffling", Mix()), ("blocks", blocks))
+    }
+    return Study(arms, [Metric("bits a byte"), Metric("forgetting"), Metric("in-context gain", lower_is_better=False)])
+
+
+def bilingual(setup: Setup) -> Study:
+    """Both languages from the start, against English first and then both?"""
+    english = tuple(source.name for source in setup.sources if language_of(source) == "en")
+    if len(english) in (0, len(setup.sources)):
+        raise InputError("This study needs English sources and Chinese ones, in separate files.")
+
+    def measure(summary: Figures, _: LocalGenerator) -> Figures:
+        return {
+            f"bits a byte, {tongue}": bits
+            for tongue, bits in losses_by_language(summary, setup.sources, "bits_per_byte").items()
+        }
+
+    mixes = {"mixed from the start": Mix(), "English first": Mix(phase=(Phase(sources=english), Phase()))}
+    return Study(
+        {name: setup.pretrained(mix, measure) for name, mix in mixes.items()},
+        [Metric("bits a byte, zh"), Metric("bits a byte, en")],
+    )
+
+
+def _several(setup: Setup) -> list[str]:
+    if len(setup.sources) < 2:
+        raise InputError("This study needs two or more sources: files, or curated folders.")
+    return [source.name for source in setup.sources]
