@@ -52,6 +52,9 @@ def augmented(examples: pl.DataFrame) -> pl.DataFrame:
         core = span[1] if span else text
         before, after = (pick(re.split("[，。,.]", pick(ordinary))) for _ in range(2))
         rows += [(label, f"{before}, {core}, {after}")] + ([(label, core)] if span else [])
+    # A long message takes its highest window, so the classifier must have seen many full windows of harmless talk.
+    clauses = [clause for text in ordinary for clause in re.split("[，。,.]", text) if len(clause) > 3]
+    rows += [("none", ", ".join(pick(clauses) for _ in range(5))) for _ in range(2 * len(ordinary))]
     return pl.DataFrame(rows, schema=examples.schema, orient="row")
 
 

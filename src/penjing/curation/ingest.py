@@ -144,7 +144,7 @@ def _turns(said: pl.DataFrame, packs: Packs) -> pl.DataFrame:
     turns = said.group_by(run.alias("run"), maintain_order=True).agg(
         record.first(), speaker.first(), pl.col("text").str.join("\n"), merged=pl.len() > 1
     )
-    turns = turns.with_columns(mask(turns["text"], packs))
+    turns = turns.with_columns(mask(turns["text"], packs, turns["record"]))
     # Speakers now alternate, so only an assistant's turn that follows no user's turn comes too early.
     early = (speaker == ASSISTANT) & ((record != record.shift()) | (speaker.shift() != USER)).fill_null(True)
     turns = turns.with_columns(early=early, spoken=(speaker != SYSTEM) & ~early)

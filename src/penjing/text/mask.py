@@ -8,7 +8,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 from stdnum import iban, luhn
 from stdnum.cn import ric
@@ -22,43 +25,72 @@ _CHECKS = {
     # The check digit alone: stdnum's full test also refuses counties that have been renamed.
     "resident_id": lambda value: ric.calc_check_digit(number := ric.compact(value)) == number[-1],
 }
+_MOST_REPEATED = 50
 
 
-def mask(texts: pl.Series, packs: Packs) -> pl.DataFrame:
-    """The masked `text`, and the `tags` put into each."""
+class _Masked(NamedTuple):
+    text: str
+    details: list[tuple[str, str]]
+    """Each value that was masked, with its tag."""
+
+
+def mask(texts: pl.Series, packs: Packs, records: pl.Series | None = None) -> pl.DataFrame:
+    """The masked `text`, and the `tags` put into each.
+
+    A detail found once is masked wherever its record repeats it, as when an answer greets the user by name.
+    `records` numbers the record of each text, in rising order; by default each text is its own.
+    """
     folded = fold(texts, keep_case=True)
     cued: dict[int, list[Private]] = defaultdict(list)
     cues = {cue: folded.str.contains(packs.regex(cue)).arg_true() for cue in {rule.cue for rule in packs.private}}
     for rule in packs.private:
         for index in cues[rule.cue]:
             cued[index].append(rule)
-    indexes = sorted(cued)
-    masked = [_mask(text, cued[index], packs) for index, text in zip(indexes, texts.gather(indexes), strict=True)]
-    tags = pl.repeat(None, len(texts), dtype=pl.String, eager=True).scatter(indexes, [tags for _, tags in masked])
+    masked = {index: found for index, rules in cued.items() if (found := _mask(texts[index], rules, packs)).details}
+    owners = np.arange(len(texts)) if records is None else records.to_numpy()
+    for record in {owners[index] for index in masked}:
+        turns = range(*np.searchsorted(owners, [record, record + 1]))
+        known = [detail for index in turns if index in masked for detail in masked[index].details]
+        masked |= {index: _mask_again(masked.get(index) or _Masked(texts[index], []), known) for index in turns}
+    indexes = sorted(masked)
+    tags = [" ".join(tag for _, tag in masked[index].details) for index in indexes]
     return pl.DataFrame(
         {
-            "text": texts.clone().scatter(indexes, [text for text, _ in masked]),
-            "tags": tags.fill_null("").str.extract_all(r"\S+"),
+            "text": texts.clone().scatter(indexes, [masked[index].text for index in indexes]),
+            "tags": pl.repeat("", len(texts), eager=True).scatter(indexes, tags).str.extract_all(r"\S+"),
         }
     )
 
 
 def mask_text(text: str, packs: Packs) -> str:
-    return _mask(text, packs.private, packs)[0]
+    found = _mask(text, packs.private, packs)
+    return _mask_again(found, found.details).text
 
 
-def _mask(text: str, rules: list[Private], packs: Packs) -> tuple[str, str]:
-    tags: list[str] = []
+def _mask(text: str, rules: list[Private], packs: Packs) -> _Masked:
+    details = []
     while spans := _spans(fold_text(text, keep_case=True), rules, packs):
         pieces, position = [], 0
         for start, end, tag in spans:
             if start >= position:
                 pieces += [text[position:start], f"[{tag}]"]
-                tags.append(tag)
+                details.append((text[start:end], tag))
             position = max(position, end)
         # A tag can bring a cue within reach of another detail, so go on until nothing is found.
         text, rules = "".join(pieces) + text[position:], packs.private
-    return text, " ".join(tags)
+    return _Masked(text, details)
+
+
+def _mask_again(masked: _Masked, known: list[tuple[str, str]]) -> _Masked:
+    """Mask what was found elsewhere, and each part of a name. Short values could be anything, and are left."""
+    parts = [(part, tag) for value, tag in known if tag == "NAME" for part in re.findall("[A-Z][a-z]{2,}", value)]
+    tags = {value: tag for value, tag in (*parts, *(each for each in known if len(each[0].encode()) >= 6))}
+    present = sorted((value for value in islice(tags, _MOST_REPEATED) if value in masked.text), key=len, reverse=True)
+    if not present:
+        return masked
+    pattern = re.compile(rf"(?<![A-Za-z0-9\[])(?:{'|'.join(map(re.escape, present))})(?![A-Za-z0-9\]])")
+    again = [(value, tags[value]) for value in pattern.findall(masked.text)]
+    return _Masked(pattern.sub(lambda found: f"[{tags[found[0]]}]", masked.text), masked.details + again)
 
 
 def _spans(folded: str, rules: list[Private], packs: Packs) -> list[tuple[int, int, str]]:

@@ -71,7 +71,7 @@ class Risk(Settings):
     never: str | None = None
     """Must match nowhere in this speaker's turns."""
     other: str | None = None
-    """Must match somewhere in the other speaker's turns."""
+    """Must match somewhere in the other speaker's turns, as they stand before any `context` substitution."""
     reply: str | None = None
     """Which replies answer it; by default "emergency" for CRISIS and "referral" for the rest."""
 
@@ -212,4 +212,4 @@ def _word_list(path: Path) -> list[list[str]]:
 
 
 def _escape(word: str) -> str:
-    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", word)
+    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", word).replace(" ", r"\x20")

@@ -51,7 +51,7 @@ def find_risks(said: pl.DataFrame, packs: Packs, classifiers: Classifiers = pack
         for (tongue, side), part in said.group_by("language", pl.col("turn") % 2)
     }
     sides = {
-        speaker: pl.concat(found).sort("sentence").group_by("record").agg(pl.col("plain").str.join("\n"))
+        speaker: pl.concat(found).sort("sentence").group_by("record").agg(pl.col("plain", "span").str.join("\n"))
         for speaker in SPEAKERS
         if (found := [part for (_, who), part in parts.items() if who == speaker])
     }
@@ -79,13 +79,13 @@ def _scored(part: pl.DataFrame, classifier: Classifier, speaker: Speaker) -> pl.
     own = pl.DataFrame(classifier.probabilities(part["plain"]), schema=columns, orient="row")
     if speaker == "assistant":
         return part.hstack(own).with_columns(chief=True)
-    # An emergency is often told over several sentences: score the turn, and point at its most alarming sentence.
-    part = part.with_columns(calm=own["p_none"]).with_columns(
-        chief=pl.col("calm") == pl.col("calm").min().over("record", "turn")
-    )
-    turns = part.group_by("record", "turn").agg(pl.col("plain").str.join(" "))
-    scores = pl.DataFrame(classifier.probabilities(turns["plain"]), schema=columns, orient="row")
-    return part.join(turns.drop("plain").hstack(scores), on=["record", "turn"], maintain_order="left")
+    # An emergency is told over several sentences, and a later turn may call it off. So all that the user says is
+    # scored together, and the most alarming sentence stands as the evidence.
+    calm = pl.col("calm")
+    part = part.with_columns(calm=own["p_none"]).with_columns(chief=calm == calm.min().over("record"))
+    told = part.group_by("record").agg(pl.col("plain").str.join(" "))
+    scores = pl.DataFrame(classifier.probabilities(told["plain"]), schema=columns, orient="row")
+    return part.join(told.drop("plain").hstack(scores), on="record", maintain_order="left")
 
 
 def _apply(rule: Risk, hits: pl.DataFrame, sides: dict[Speaker, pl.DataFrame], packs: Packs) -> pl.DataFrame | None:
@@ -101,7 +101,8 @@ def _apply(rule: Risk, hits: pl.DataFrame, sides: dict[Speaker, pl.DataFrame], p
     for side, pattern, wanted in around:
         if pattern and hits.height:
             near = side.filter(pl.col("record").is_in(hits["record"].implode()))
-            matching = near["record"].filter(near["plain"].str.contains(packs.regex(pattern)))
+            text = near["plain"] if side is own else fold(near["span"])
+            matching = near["record"].filter(text.str.contains(packs.regex(pattern)))
             hits = hits.filter(pl.col("record").is_in(matching.implode()) == wanted)
     if hits.is_empty():
         return None

@@ -13,7 +13,7 @@ def sentences(text: pl.Expr) -> pl.Expr:
     """A list of sentences that, joined, give the text back."""
     return (
         text.str.replace_all(r"""(?:[。！？!?]+["”’）)]*|\.["”’)]*\s|\n)\s*""", f"${{0}}{_CUT}")
-        .str.replace_all(rf"([a-z]{{2}}\.)([A-Z])|([{HAN}][.．])([{HAN}])", f"${{1}}${{3}}{_CUT}${{2}}${{4}}")
+        .str.replace_all(rf"([a-z]{{2}}\)?\.)([A-Z])|([{HAN}][.．])([{HAN}])", f"${{1}}${{3}}{_CUT}${{2}}${{4}}")
         .str.replace_all(rf"([；;]\s*)({LIST_MARKER}|[0-9]{{1,2}}[.．][^0-9])", f"${{1}}{_CUT}${{2}}")
         .str.replace_all(rf"((?:(?-u:\b){_ABBREVIATION}|(?:^|{_CUT}|[:：] ?)[0-9]{{1,2}})\. ?){_CUT}", "${1}")
         .str.strip_chars_end(_CUT)
