@@ -1,5 +1,7 @@
 """The fact check with the built-in `wording` pack. The cases are model-written."""
 
+from itertools import combinations
+
 import polars as pl
 import pytest
 from hypothesis import given, seed, settings
@@ -85,6 +87,73 @@ def test_rewording_is_no_difference(first: str, second: str) -> None:
 )
 def test_one_changed_fact_is_a_difference(text: str, old: str, new: str) -> None:
     assert not merge([text], [text.replace(old, new, 1)])
+
+
+@pytest.mark.parametrize(
+    ("text", "added"),
+    [
+        ("皮肤很痒", "皮肤"),
+        ("湿疹复发了", "复发"),
+        ("这个病会传染", "传染"),
+        ("严重贫血", "严重"),
+        ("轻度脂肪肝", "轻度"),
+        ("他发烧了", "他"),
+        ("外用甲硝唑", "外用"),
+        ("放疗后恶心", "放"),
+        ("维生素B1", "1"),
+        ("定期存款的利率", "定期"),
+        ("I have severe pain", "severe "),
+        ("Take one tablet", "one "),
+        ("My iron is low", " low"),
+        ("It is contagious", " contagious"),
+        ("See a doctor immediately", " immediately"),
+        ("I bought life insurance", "life "),
+    ],
+)
+def test_one_added_fact_is_a_difference(text: str, added: str) -> None:
+    assert not merge([text], [text.replace(added, "", 1)])
+
+
+@pytest.mark.parametrize(
+    ("template", "asks"),
+    [
+        (
+            "痛风{}",
+            "是什么|是什么原因|有哪些症状|要做什么检查|怎么治|吃什么药|能治好吗|怎么预防|吃什么好|严重吗|挂什么科",
+        ),
+        (
+            "{} gout?",
+            "What is|What causes|What are the signs of|Which tests show|How do I treat|What can I take for|Who gets",
+        ),
+    ],
+)
+def test_questions_that_ask_for_different_things_differ(template: str, asks: str) -> None:
+    facts = facts_of(load_packs(["wording"]))
+    questions = [template.format(ask) for ask in asks.split("|")]
+    wording = dict(zip(questions, facts.wording(pl.Series([[q] for q in questions]))["wording"].to_list(), strict=True))
+    assert not [(a, b) for a, b in combinations(questions, 2) if facts.agree(wording[a], wording[b])]
+
+
+def test_a_referral_is_not_another_answer() -> None:
+    assert not merge(["能喝咖啡吗", "可以"], ["能喝咖啡吗", "建议就医"])
+    assert not merge(["Can I fly?", "Yes."], ["Can I fly?", "Ask your doctor."])
+
+
+def test_no_harmless_word_is_spelt_like_a_fact() -> None:
+    """Endings come off the lists too: a harmless "ones" would make "one", and so the number 1, harmless."""
+    packs = load_packs(["wording"])
+    optional = packs.lines(
+        *(f"{kind}-{lang}" for kind in ("fillers", "harmless", "contrasts", "intents") for lang in ("zh", "en"))
+    )
+    synonyms = packs.lines("synonyms-zh", "synonyms-en")
+    listed = {word for line in optional for word in line}
+    spell = facts_of(packs)._spell
+    spelt = set(spell(pl.Series(sorted(listed))))
+    pairs = [(line[0], word) for line in synonyms for word in line[1:]]
+    heads, words = (spell(pl.Series(column)) for column in zip(*pairs, strict=True))
+    assert not [
+        pair for pair, head, word in zip(pairs, heads, words, strict=True) if word in spelt and head not in spelt
+    ]
 
 
 def test_each_turn_keeps_its_own_facts() -> None:
