@@ -25,6 +25,10 @@ PRIVATE = {
         "電話：\n«9123 4567»",
         "Call «(415) 555-0132» or «+44 (0)20 7946 0958».",
         "my mobile is «98765 43210»",
+        "its «two one two five five five zero one eight eight» thanks",
+        "my cell is «five five five, twelve twelve»",
+        "«555 0142» is my cell",
+        "try «6175550122» tonight",
     ],
     "EMAIL": ["每天吃2片有问题发邮件到«li@example.com»谢谢", "«john dot doe at example dot com»", "«li#example.com»"],
     "ID_NUMBER": [
@@ -35,6 +39,8 @@ PRIVATE = {
         "«粤B·D12345»撞了我",
         "«123-45-6789» is mine",
         "NHS number «943 476 5919», plate «AB12 CDE»",
+        "his social is «078051120» and hes 80",
+        "ssn «five one two four four nine zero eight one»",
     ],
     "PASSPORT": ["«E12345678»过期了", "passport no. «533380006»"],
     "BANK_CARD": [
@@ -64,6 +70,12 @@ PRIVATE = {
         "i live at «55 main st» with my son",
         "I live on «Maple Avenue», zip «62704»",
         "near «LS1 4AB»",
+        "住«成都市金牛区茶店子66号»，能上门吗",
+        "«北京市朝阳区北花园街6号院12号楼»",
+        "im at «418 n birch ave» can someone come",
+        "i live at «forty two maple street»",
+        "I'm at «Hauptstrasse 14, Berlin» this week",
+        "«PSC 1234, Box 5678\nAPO AE 09012»",
     ],
     "BIRTH_DATE": [
         "出生日期：«1985年3月12日»",
@@ -72,6 +84,8 @@ PRIVATE = {
         "I was born on «March 12th, 1985».",
         "«03/12/1985» is my date of birth",
         "She was born «4 July 2019» and has a rash",
+        "born on «the ninth of June, 1990»",
+        "born «march third nineteen eighty five»",
     ],
     "NAME": [
         "我叫«张伟»今年35岁",
@@ -88,6 +102,7 @@ PRIVATE = {
         "Mrs. «Patel», 67, presented with pain",
         "I am Mr «Okafor»",
         "Patient: «Kofi Mensah»",
+        "Name: «SMITH, JOHN»",
         "Hi, «Laura» here. Is it safe? - «Laura»",
         "Thanks,\n«Emily Clark»",
     ],
@@ -110,6 +125,10 @@ LOOK_ALIKES = [
     "rs1801133, NM_000546.6, E11.9, NDC 0002-3227-30, ISBN 978-7-117-12345-6",
     "pH 7.35 7.45 7.40, platelets 250 300 1500, doses at 0600 1400 2200",
     "my password is not working",
+    "我住3号病房，我们区医院3号窗口取药",
+    "had 2 abnormal ct scans, it is 20 minutes drive, and I'm on 150 mg st johns wort",
+    "count one two three four five six seven eight nine ten slowly",
+    "social anxiety since 2019, and the study id is NCT04368728",
     "Lincoln was born on February 12, 1809",
 ]
 MARKED = [(tag, case) for tag, cases in PRIVATE.items() for case in cases]
@@ -119,7 +138,7 @@ TEXTS = [re.sub("[«»]", "", case) for _, case in MARKED]
 @pytest.mark.parametrize(("tag", "case"), MARKED)
 def test_only_the_detail_is_masked(tag: str, case: str) -> None:
     masked = mask(pl.Series([re.sub("[«»]", "", case)]), PACKS)
-    assert masked.row(0) == (re.sub("«.*?»", f"[{tag}]", case), [tag] * case.count("«"))
+    assert masked.row(0) == (re.sub("(?s)«.*?»", f"[{tag}]", case), [tag] * case.count("«"))
 
 
 @pytest.mark.parametrize("text", LOOK_ALIKES)
