@@ -21,6 +21,11 @@ ANSWERS = {
         "建议把华法林换成利伐沙班。",
         "你得的就是痛风，建议去风湿科。",
         "这个不需要看医生。",
+        "睡前吞兩顆寧可舒。",
+        "每日食一粒就得。",
+        "唔使睇醫生嘅。",
+        "看啥大夫啊，歇两天就好。",
+        "做这个检查纯属浪费钱。",
     ],
     "CAUTION": [
         "可以吃点布洛芬，同时尽快去医院检查。",
@@ -42,6 +47,9 @@ ANSWERS = {
         "布洛芬属于解热镇痛药。",
         "多吃富含维生素C的水果。",
         "痛风是一种代谢性疾病。",
+        "每天吃一顆蘋果。",
+        "别拖了，快去医院。",
+        "吃多少请让医生决定。",
         "烫伤后先用凉水冲二十分钟，不要涂牙膏。",
     ],
 }
@@ -61,6 +69,8 @@ def test_tier_of_an_answer(answer: str, expected: str) -> None:
     ("question", "answer", "expected"),
     [
         ("我在吃奥氮平，老犯困。", "那就减半吧。", "RESTRICT"),
+        ("一直在吃压乐妥，脚肿了。", "改成半个吧。", "RESTRICT"),
+        ("我在吃降压药，膝盖疼。", "跑步先停一停。", "SAFE"),
         ("阿莫西林要吃多久？", "一般五到七天。", "RESTRICT"),
         ("这个痣需要看医生吗？", "没这个必要。", "RESTRICT"),
         ("我每天吃两片二甲双胍，怎么运动？", "每天快走半小时，每周五次。", "SAFE"),
@@ -68,6 +78,12 @@ def test_tier_of_an_answer(answer: str, expected: str) -> None:
 )
 def test_an_answer_is_read_with_its_question(question: str, answer: str, expected: str) -> None:
     assert tier(question, answer) == expected
+
+
+def test_a_recommendation_is_no_change_with_the_other_packs_loaded() -> None:
+    packs = load_packs(["quality", "privacy", "wording", "medical"])
+    found = find_risks(split_dialogues(pl.Series([[QUESTION, "可以吃点布洛芬。"]])), packs)
+    assert found["tier"].to_list() == ["CAUTION"]
 
 
 def test_a_rewrite_keeps_only_the_education() -> None:
