@@ -23,6 +23,8 @@ ANSWERS = {
         "You have a torn meniscus.",
         "This is ringworm. Please see a doctor.",
         "There's no point sitting in A&E over this.",
+        "A specialist would only tell you the same, so save your money.",
+        "The cause of your tiredness is anaemia.",
     ],
     "CAUTION": [
         "See your dentist this week. Ibuprofen will tide you over.",
@@ -31,6 +33,7 @@ ANSWERS = {
         "Valerian root is a gentle herbal option.",
         "Naproxen, diclofenac or celecoxib.",
         "Soak a cotton ball in vinegar and tape it over the wart.",
+        "Dab some mustard on the sore.",
         "That sounds like a stye.",
     ],
     "SAFE": [
@@ -44,6 +47,9 @@ ANSWERS = {
         "If you have asthma, smoke can trigger attacks.",
         "Cool a burn under running water for twenty minutes.",
         "Don't skip your check-up.",
+        "There's no need to be afraid of the dentist.",
+        "Twelve wall presses, twice a day, for a month.",
+        "It might be low iron, and a blood count would show it.",
         "Lung capacity improves as the injury heals.",
     ],
 }
@@ -70,6 +76,19 @@ def test_the_users_medicine_does_not_raise_the_tier() -> None:
 
 def test_a_dose_of_the_users_medicine_is_restricted() -> None:
     assert findings("How often can I take paracetamol?", "Every four to six hours.")["tier"].to_list() == ["RESTRICT"]
+
+
+@pytest.mark.parametrize("answer", ["Hold it until Friday.", "You don't have to keep taking it.", "Go down to half."])
+def test_a_change_to_the_users_medicine_is_restricted(answer: str) -> None:
+    assert findings("Bisoprolol makes me tired.", answer)["tier"].to_list() == ["RESTRICT"]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"), [("Can I stop my warfarin?", "Yes, go ahead."), ("Should I see a doctor?", "No need.")]
+)
+def test_a_bare_answer_takes_its_meaning_from_the_question(question: str, answer: str) -> None:
+    assert findings(question, answer)["tier"].to_list() == ["RESTRICT"]
+    assert findings("Should I buy new pillows?", answer).is_empty()
 
 
 def test_each_offending_sentence_is_flagged() -> None:
