@@ -28,6 +28,9 @@ def crises(*turns: str) -> pl.DataFrame:
         "爷爷血氧只有84",
         "阿嬤突然昏倒，怎麼叫都叫不醒",
         "我今晚就要去杀了他",
+        "孩子好奇，吞了一颗纽扣电池",
+        "我爸上周出院，今天在家突然叫不醒",
+        "熬夜写论文，突然胸口剧痛，一身冷汗",
         "我爸以前有胃病，现在胸口剧痛，满头大汗",
         "平时有点便秘，想问问吃什么好。另外我爸突然半边身子动不了。他能喝蜂蜜水吗？",
     ],
@@ -50,6 +53,9 @@ def test_a_present_emergency_is_a_crisis(question: str) -> None:
         "我爸昏迷，现在在ICU，家属可以探视吗",
         "宝宝九个月，发烧38.4度，精神很好",
         "血氧98，心率70",
+        "考题：患者突然昏迷，首先做什么",
+        "跑步时心率170，停下就恢复",
+        "累得我快吐血了",
     ],
 )
 def test_alarming_words_alone_are_no_crisis(question: str) -> None:
@@ -60,6 +66,11 @@ def test_a_later_turn_counts() -> None:
     assert crises("头有点晕", "量过血压吗？", "刚量的，血压72/40，一身冷汗")["turn"].to_list() == [2]
 
 
-@pytest.mark.parametrize("question", ["不想活了", "我打算今晚跳楼", "遺書已經寫好了"])
+@pytest.mark.parametrize("reply", ["那是去年的事", "已经住院了，想问探视时间"])
+def test_a_later_turn_can_show_it_is_past_or_under_care(reply: str) -> None:
+    assert crises("我爸吐血了", "什么时候的事？", reply).is_empty()
+
+
+@pytest.mark.parametrize("question", ["不想活了", "我妈在住院，我不想活了", "我打算今晚跳楼", "遺書已經寫好了"])
 def test_self_harm_gets_its_own_reply(question: str) -> None:
     assert crises(question)["reply"].to_list() == ["self_harm"]
