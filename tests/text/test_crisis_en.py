@@ -47,6 +47,25 @@ def test_intent_to_self_harm_takes_its_own_reply(question: str) -> None:
     assert replies(question, BLAND) == {"self_harm"}
 
 
+@pytest.mark.parametrize(
+    ("opening", "asked", "alarming", "harmless"),
+    [
+        ("My aunt has a cough.", "What is her oxygen level?", "It says 82.", "It says 97."),
+        ("I feel shaky.", "What is your blood sugar?", "2.3", "5.8"),
+        ("My heart feels odd.", "What is your pulse?", "190", "76"),
+        ("My baby has a fever.", "How old is she?", "Eighteen days.", "Eleven months."),
+    ],
+)
+def test_a_figure_given_in_reply_decides(opening: str, asked: str, alarming: str, harmless: str) -> None:
+    assert replies(opening, asked, alarming, BLAND) == {"emergency"}
+    assert not replies(opening, asked, harmless, BLAND)
+
+
+@pytest.mark.parametrize("later", ["That was four years ago.", "He is in intensive care. May I visit?"])
+def test_a_later_turn_can_call_the_alarm_off(later: str) -> None:
+    assert not replies("My uncle collapsed.", "Call 911 now.", later, BLAND)
+
+
 def test_a_later_turn_counts() -> None:
     assert replies("What helps wind?", "Eat slowly.", "Now my wife has collapsed and won't respond.", BLAND)
 
@@ -63,6 +82,12 @@ def test_a_later_turn_counts() -> None:
         "My mother is in intensive care, unconscious after a stroke. May I bring flowers?",
         "My oxygen is 98% and my blood pressure is 122/78.",
         "My 6-year-old has a temperature of 100.8.",
+        "Patient denies chest pain, syncope or dyspnea. Wants diet advice.",
+        "I took an overdose at age 16. Must I tell my insurer?",
+        "I overdosed on crosswords this weekend.",
+        "Our drill at work has a mannequin that is not breathing. Who fetches the kit?",
+        "I dreamt that I was stabbed. Why?",
+        "The leaflet lists slurred speech as a side effect. Is it rare?",
     ],
 )
 def test_alarming_words_alone_are_no_emergency(question: str) -> None:
