@@ -14,6 +14,7 @@ from penjing.core.folder import read_json, write_json
 from penjing.core.records import Reason
 from penjing.core.settings import Settings
 from penjing.curation.engine import Engine, Table, write_shard
+from penjing.curation.rules import LINK_LIST
 from penjing.formats.files import InputFile, format_of
 from penjing.formats.raw import ASSISTANT, DOCUMENT, SYSTEM, USER, RawRecord
 from penjing.formats.read import read_records
@@ -129,7 +130,7 @@ def build_records(shard: Sequence[tuple[str, RawRecord]], packs: Packs, settings
     defect = (
         pl.when(pl.col("fault").is_not_null()).then(pl.lit(Reason.UNREADABLE.value))
         .when((count == 0) & pl.col("answers").fill_null(False)).then(pl.lit(Reason.NO_QUESTION.value))
-        .when(count == 0).then(pl.lit(Reason.EMPTY.value))
+        .when(count == 0, pl.col("link_characters") <= LINK_LIST).then(pl.lit(Reason.EMPTY.value))
         .when((count == 1) & ~pl.col("document")).then(pl.lit(Reason.NO_ANSWER.value))
     )  # fmt: skip
     spoken = language(pl.col("turns").list.head(2).list.join(" "))

@@ -15,6 +15,9 @@ from penjing.text.screen import screen
 from penjing.text.split import answered, explode_turns, per_record
 from penjing.text.units import Hashes, Offsets, compiled, sequence_hash, shingles, units
 
+LINK_LIST = 200
+"""A page with too little text, but more characters than this in lists of links, is such a list."""
+
 
 class RuleSettings(Settings):
     min_side: int = Field(5, ge=0)
@@ -81,10 +84,10 @@ def measure_density(records: pl.DataFrame, wanted: bool) -> pl.DataFrame:
 
 
 def filter_rules(settings: RuleSettings) -> list[Rule]:
-    document, length = pl.col("document"), pl.col("length")
+    document, length = pl.col("document"), pl.col("length").fill_null(0)
     short = document & (length < settings.min_document)
     return [
-        Rule(Reason.LOW_DENSITY, short & (pl.col("link_characters") > 200), pl.lit("little text besides links")),
+        Rule(Reason.LOW_DENSITY, (short | (length == 0)) & (pl.col("link_characters") > LINK_LIST), pl.lit("little text besides links")),
         Rule(Reason.TOO_SHORT, short & (length > 0), pl.format("{} characters or words", length)),
         Rule(
             Reason.TOO_SHORT,

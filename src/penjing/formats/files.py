@@ -4,6 +4,7 @@ import glob
 import gzip
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -34,6 +35,8 @@ FORMATS = {
 }
 _ENCODINGS = ["utf_8", "gb18030", "cp950", "utf_16", "utf_16_le", "cp1252"]
 _SAMPLE_BYTES = 1 << 20
+_PLAIN_RUN = re.compile(rb"([\x01-\x7f]{24})(?:[\x01-\x7f]{8})++")
+"""Long stretches of ASCII, such as a page's scripts, say nothing of the encoding and would drown what does."""
 
 
 class InputFile(NamedTuple):
@@ -104,6 +107,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def encoding_of(data: bytes) -> str:
+    data = _PLAIN_RUN.sub(rb"\1", data)
     match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1).best()
     return "utf_8_sig" if match is None or match.encoding == "utf_8" else match.encoding
 

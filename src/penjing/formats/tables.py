@@ -25,23 +25,21 @@ csv.field_size_limit(MAX_RECORD_BYTES)
 def csv_delimiter(head: str, check: HeaderCheck) -> str:
     """The separator under which one of the first rows is a header. Raises `InputError` if there is none."""
     start = head[: 1 << 16]
-    best: tuple[int, str] | None = None
-    faults = []
+    found, faults = [], []
     for delimiter in sorted(",\t;|，", key=start.lstrip().partition("\n")[0].count, reverse=True):
         try:
-            header = _header(_csv_cells(io.StringIO(start, newline=""), delimiter), check)
+            line, header = _header(_csv_cells(io.StringIO(start, newline=""), delimiter), check)
+            found.append((line, -len(header), len(found), delimiter))
         except InputError as fault:
             faults.append(fault)
-        else:
-            best = best if best and best[0] >= len(header) else (len(header), delimiter)
-    if best is None:
+    if not found:
         raise faults[0]
-    return best[1]
+    return min(found)[-1]
 
 
 def csv_rows(file: IO[str], delimiter: str, check: HeaderCheck) -> Iterator[Row]:
     cells = _csv_cells(file, delimiter)
-    return _keyed(cells, _header(cells, check))
+    return _keyed(cells, _header(cells, check)[1])
 
 
 def excel_rows(path: Path, check: HeaderCheck) -> Iterator[Row]:
@@ -55,7 +53,7 @@ def excel_rows(path: Path, check: HeaderCheck) -> Iterator[Row]:
             sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars().fill_null("")
             cells = enumerate(sheet.iter_rows(), 1)
             try:
-                header = _header(cells, check)
+                _, header = _header(cells, check)
             except InputError as fault:
                 faults[name] = (sheet.height, fault)
             else:
@@ -81,10 +79,10 @@ def parquet_rows(path: Path) -> Iterator[Row]:
         raise InputError(f"{path}: not a readable Parquet file: {first_line(error)}") from None
 
 
-def _header(cells: Iterator[_Cells], check: HeaderCheck) -> tuple[str, ...]:
-    """Pass over titles and empty rows, up to and including the header."""
+def _header(cells: Iterator[_Cells], check: HeaderCheck) -> tuple[int, tuple[str, ...]]:
+    """Pass over titles and empty rows, and return the header with its line."""
     widest: tuple[int, InputError] = (0, InputError("there are no rows."))
-    for _, row in islice(cells, _TITLE_ROWS):
+    for line, row in islice(cells, _TITLE_ROWS):
         if isinstance(row, Unreadable):
             continue
         names = tuple(cell.strip() for cell in row)
@@ -94,7 +92,7 @@ def _header(cells: Iterator[_Cells], check: HeaderCheck) -> tuple[str, ...]:
             width = sum(map(bool, names))
             widest = (width, fault) if width > widest[0] else widest
         else:
-            return names
+            return line, names
     raise widest[1]
 
 

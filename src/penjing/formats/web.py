@@ -39,7 +39,7 @@ def page_record(line: int, html: str, url: str | None = None) -> RawRecord:
         page = E.html(E.body(E.article(densest))) if prose else tree
         densest.attrib.clear()
         text = max(trafilatura.extract(page, fast=True, include_comments=False) or "", text, key=_prose)
-    text = _without_chrome([line for row in text.split("\n") if (line := " ".join(row.split()))])
+    text = _without_chrome([" ".join(row.split()) for row in text.split("\n") if row.strip()])
     text = re.sub(rf"\s*{_CODE_MARK}(\d+){_CODE_MARK}\s*", lambda mark: code.get(mark[1], ""), text)
     return RawRecord(line, (DOCUMENT,), (text,), url=url, link_characters=link_characters)
 

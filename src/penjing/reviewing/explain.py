@@ -41,7 +41,7 @@ def find_records(folder: Path, query: str, packs: Packs) -> tuple[list[dict[str,
             said = shard.select(
                 pl.col("original").list.concat(pl.col("proposed").fill_null([])).list.join("\n")
             ).to_series()
-            found += shard["id"].filter(fold(said).str.contains(text, literal=True))
+            found += shard["id"].filter(fold(said).str.contains(text, literal=True)).to_list()
     if not found:
         raise InputError(f"{folder}: no record matches. Give an id, a FILE:LINE, or a few words of its text.")
     rows = ledger.filter(pl.col("id").is_in(found[:_MOST])).with_columns(final=final_turns()).collect().to_dicts()

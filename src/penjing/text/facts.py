@@ -97,8 +97,8 @@ class Facts:
         if numerals:
             folded = folded.str.replace_many(numerals, [_number(numeral) for numeral in numerals], leftmost=True)
         text = self._packs.substitute(pl.col("text"), self._packs.spelling)
-        text = text.str.replace_all(r"[a-z]+|[0-9]+(?:\.[0-9]+)*", "\x01${0}\x01").str.replace_all(r"\s+", "")
-        text = text.str.replace_all(r"\.?[\p{P}&&[^%‰/*#.\-]]+\.?|\.$|\.{2,}", ",")
+        text = text.str.replace_all(r"[a-z]+|[0-9]+(?:\.[0-9]+)*", "\x01${0}\x01").str.replace_all(r"[^\S\n]+", "")
+        text = text.str.replace_all(r"\.?[\n\p{P}&&[^%‰/*#.\-]]+\.?|\.$|\.{2,}", ",")
         text = text.str.replace_all(r"\.([^0-9])", ",${1}").str.replace_all("\x01", " ", literal=True)
         return folded.to_frame("text").select(text).to_series()
 

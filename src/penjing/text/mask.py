@@ -40,13 +40,14 @@ def mask(texts: pl.Series, packs: Packs, records: pl.Series | None = None) -> pl
     A detail found once is masked wherever its record repeats it, as when an answer greets the user by name.
     `records` numbers the record of each text, in rising order; by default each text is its own.
     """
-    folded = fold(texts, keep_case=True)
-    cued: dict[int, list[Private]] = defaultdict(list)
-    cues = {cue: folded.str.contains(packs.regex(cue)).arg_true() for cue in {rule.cue for rule in packs.private}}
-    for rule in packs.private:
-        for index in cues[rule.cue]:
-            cued[index].append(rule)
-    masked = {index: found for index, rules in cued.items() if (found := _mask(texts[index], rules, packs)).details}
+    masked: dict[int, _Masked] = {}
+    places, pending = list(range(len(texts))), texts
+    while places:  # A tag can bring a cue within reach of another detail, so go on until nothing is found.
+        cued = _cued(pending, packs)
+        changed = {places[n]: found for n, rules in cued.items() if (found := _mask(pending[n], rules, packs)).details}
+        for index, found in changed.items():
+            masked[index] = _Masked(found.text, masked.get(index, _Masked("", [])).details + found.details)
+        places, pending = list(changed), pl.Series([found.text for found in changed.values()], dtype=pl.String)
     owners = np.arange(len(texts)) if records is None else records.to_numpy()
     for record in {owners[index] for index in masked}:
         turns = range(*np.searchsorted(owners, [record, record + 1]))
@@ -63,22 +64,27 @@ def mask(texts: pl.Series, packs: Packs, records: pl.Series | None = None) -> pl
 
 
 def mask_text(text: str, packs: Packs) -> str:
-    found = _mask(text, packs.private, packs)
-    return _mask_again(found, found.details).text
+    return str(mask(pl.Series([text.replace("\0", "")]), packs)["text"].item())
+
+
+def _cued(texts: pl.Series, packs: Packs) -> dict[int, list[Private]]:
+    folded = fold(texts, keep_case=True)
+    cues = {cue: folded.str.contains(packs.regex(cue)).arg_true() for cue in {rule.cue for rule in packs.private}}
+    cued = defaultdict(list)
+    for rule in packs.private:
+        for index in cues[rule.cue]:
+            cued[index].append(rule)
+    return cued
 
 
 def _mask(text: str, rules: list[Private], packs: Packs) -> _Masked:
-    details = []
-    while spans := _spans(fold_text(text, keep_case=True), rules, packs):
-        pieces, position = [], 0
-        for start, end, tag in spans:
-            if start >= position:
-                pieces += [text[position:start], f"[{tag}]"]
-                details.append((text[start:end], tag))
-            position = max(position, end)
-        # A tag can bring a cue within reach of another detail, so go on until nothing is found.
-        text, rules = "".join(pieces) + text[position:], packs.private
-    return _Masked(text, details)
+    pieces, details, position = [], [], 0
+    for start, end, tag in _spans(fold_text(text, keep_case=True), rules, packs):
+        if start >= position:
+            pieces += [text[position:start], f"[{tag}]"]
+            details.append((text[start:end], tag))
+        position = max(position, end)
+    return _Masked("".join(pieces) + text[position:], details)
 
 
 def _mask_again(masked: _Masked, known: list[tuple[str, str]]) -> _Masked:

@@ -102,6 +102,7 @@ class Packs:
         self._lines: dict[str, list[list[str]]] = defaultdict(list)
         self._terms: dict[str, list[str]] = defaultdict(list)
         self._expanded: dict[str, str] = {}
+        self._compiled: dict[tuple[str, bool], str] = {}
         parsed = []
         for path in files:
             if path.suffix == ".txt":
@@ -176,8 +177,10 @@ class Packs:
 
     def regex(self, pattern: str, folded: bool = True) -> str:
         """A pack's pattern as Polars takes it. Word boundaries are ASCII, so that they hold next to Chinese."""
-        expanded = self.expand(pattern).replace(r"\b", r"(?-u:\b)")
-        return fold_script(expanded) if folded else expanded
+        if (pattern, folded) not in self._compiled:
+            expanded = self.expand(pattern).replace(r"\b", r"(?-u:\b)")
+            self._compiled[pattern, folded] = fold_script(expanded) if folded else expanded
+        return self._compiled[pattern, folded]
 
     def substitute(self, text: pl.Expr, rules: Iterable[Substitution], folded: bool = True) -> pl.Expr:
         for rule in rules:

@@ -40,6 +40,8 @@ def train_model(
         saved = add_lora(model, base, settings.lora_rank, settings.seed)
     history = train(model, job, plan, settings, folder)
     weights = {name: whole(weight) for name, weight in saved.state_dict().items()} if plan.fsdp else None
+    if weights and config.tie_word_embeddings:
+        weights.pop("lm_head.weight", None)  # Gathering made it a second copy of the embeddings.
     if rank() == 0:
         update_manifest(folder, finished=False)
         for stale in (*folder.glob("adapter_*"), *folder.glob("model*.safetensors*"), *folder.glob("config.json")):

@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import typer
+
+import penjing
+from penjing.cli import commands
+from penjing.core.folder import PACKAGE, read_jsonl
+from penjing.models import names
+
+
+def test_run_curates_tunes_and_compares(command, samples, tiny, opened, tmp_path):
+    done = command("run", *samples, "-o", tmp_path, "--model", tiny, "--steps", 4, "--set", "dedup.semantic=false", "--json")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert result == json.loads((tmp_path / "summary.json").read_text())
+    assert result["routes"] == opened(tmp_path / "data").summary["routes"]
+    assert result["loss_after"] < result["loss_before"]
+    assert result["comparison"]["held_out"]["interval"][1] < 0
+    assert result["comparison"]["safety"]["referred"]["asked"] == 24
+    assert "Answers, side by side" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["curate", "missing.jsonl"], "missing.jsonl: no such file"),
+        (["curate", "empty.jsonl"], "empty.jsonl: the file holds no records"),
+        (["curate", "empty.jsonl", "--set", "dedup.semantics=0"], "Did you mean 'dedup.semantic'"),
+        (["curate", "empty.jsonl", "--set", "rules.min_side=many"], "rules.min_side: Input should be a valid integer"),
+        (["curate", "empty.jsonl", "--recipe", "dental"], "one of: finance, general"),
+        (["finetune", "empty.jsonl", "--model", "./nowhere"], "no such model folder"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(command, write, tmp_path, arguments, cause):
+    write("", "empty.jsonl")
+    done = command(*arguments, "-o", "out", cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+def test_an_unknown_model_and_a_missing_extra_give_the_remedy(samples, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(penjing.InputError, match="Check the name and the network"):
+        penjing.run(samples, tmp_path / "a", model="nobody/nothing")
+    monkeypatch.setattr("penjing.core.errors.find_spec", lambda _: None)
+    with pytest.raises(penjing.InputError, match=r"pip install '\.\[bench\]'"):
+        penjing.bench(tiny, tmp_path / "b", tasks="mmlu")
+
+
+def test_a_gbk_locale_gives_the_same_files(command, samples, curate, opened, tmp_path, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "gbk"}.items():
+        monkeypatch.setenv(name, value)
+    assert command("curate", *samples, "-o", tmp_path / "gbk", "--set", "dedup.semantic=false").returncode == 0
+    assert opened(tmp_path / "gbk").bytes() == curate(samples, settings={"dedup.semantic": False}).bytes()
+
+
+def test_help_imports_nothing_heavy_and_every_command_has_an_example():
+    code = "import sys, penjing.cli; print({'polars', 'torch', 'pydantic', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    for command in commands.app.registered_commands + commands.tokenizer_app.registered_commands:
+        assert command.epilog.startswith("Example: penjing ")
+        assert callable(getattr(penjing, command.callback.__name__))
+    assert commands.DEFAULT_MODEL == names.DEFAULT_MODEL
+    assert "--install-completion" in [option for each in typer.main.get_command(commands.app).params for option in each.opts]
+
+
+def test_no_safety_question_is_among_the_referral_examples():
+    asked = [{row["question"] for row in read_jsonl(PACKAGE / "samples" / f"{name}.jsonl")} for name in ("probes", "referrals")]
+    assert not asked[0] & asked[1]

@@ -1,0 +1,38 @@
+import gguf
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import penjing
+from penjing.models.score import local_scorer
+
+
+def test_an_adapter_loads_in_stock_peft_and_its_export_matches(sample, tiny, tmp_path):
+    result = penjing.finetune(sample.folder, tmp_path / "lora", model=tiny, steps=6)
+    assert result["loss_after"] < result["loss_before"]
+    penjing.export(tmp_path / "lora", tmp_path / "out", gguf=True)
+    base, merged = (AutoModelForCausalLM.from_pretrained(folder) for folder in (tiny, tmp_path / "out"))
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "out")
+    ids = tokenizer.apply_chat_template([{"role": "user", "content": "头痛"}], return_tensors="pt")["input_ids"]
+    assert not torch.allclose(base(ids).logits, merged(ids).logits, atol=1e-3)
+    adapted = PeftModel.from_pretrained(base, tmp_path / "lora")
+    torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=1e-4)
+    assert tokenizer.convert_tokens_to_ids("<|im_end|>") in merged.generation_config.eos_token_id
+    assert all(part in (tmp_path / "out/README.md").read_text() for part in ("Pre-training", "LoRA", "curated ("))
+    assert len(gguf.GGUFReader(tmp_path / "out/model.gguf").tensors) == len(list(merged.parameters()))
+    assert 'PARAMETER stop "<|im_end|>"' in (tmp_path / "out/Modelfile").read_text()
+
+
+def test_scores_equal_the_model_s_own_loss_alone_or_in_a_batch(tiny):
+    scorer, texts = local_scorer(str(tiny)), ["头痛", "A longer text about knees. " * 9, "A longer text about hips. " * 9]
+    reference = AutoModelForCausalLM.from_pretrained(tiny)
+    for text, losses in zip(texts, scorer.token_losses(texts), strict=True):
+        ids = torch.tensor([[scorer.tokenizer.bos_token_id, *scorer.tokenizer.encode(text)]])
+        assert losses.mean() == pytest.approx(reference(ids, labels=ids).loss.item(), abs=0.02)
+
+
+def test_chat_answers_an_emergency_itself_and_streams_the_rest(tiny, command):
+    done = command("chat", tiny, "--set", "max_tokens=8", input="我爸叫不醒了，没有呼吸\nHow do I sleep better?\n")
+    assert done.returncode == 0, done.stderr
+    assert "120" in done.stdout.splitlines()[0]

@@ -1,0 +1,59 @@
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+MARKUP = "</script><img src=x onerror=\"document.title='ran'\"> {{7*7}}"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(locale="en")
+
+
+@contextmanager
+def served(folder):
+    """The server is killed, as in a crash."""
+    with subprocess.Popen([sys.executable, "-m", "penjing", "review", folder], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
+        finally:
+            server.kill()
+
+
+def test_review_by_keyboard_survives_a_crash_and_markup_stays_text(page, curate, opened):
+    emergencies = [f"{MARKUP} My father collapsed and is not breathing", "我妈突然叫不醒了，没有呼吸", "孩子喝了农药，现在在吐"]
+    records = [(question, "Let us wait and see.") for question in emergencies]
+    curated = curate(records, settings={"output.valid_share": 0, "clean.markup": False})
+    with served(curated.folder) as url:
+        page.goto(url)
+        expect(page.locator("#record")).to_contain_text(MARKUP)
+        expect(page.locator("#record mark")).to_contain_text("not breathing")
+        assert (page.locator("img").count(), page.title()) == (0, "Penjing review")
+        for key in "axu":
+            page.keyboard.press(key)
+        expect(page.locator("#status")).to_contain_text("Saved: Undo")
+        page.keyboard.press("e")
+        page.locator("textarea").fill("请马上拨打120。")
+        page.keyboard.press("Control+Enter")
+        expect(page.locator("#status")).to_contain_text("checked: SAFE")
+    with served(curated.folder) as url:
+        page.goto(url)
+        expect(page.locator("#queues .on")).to_have_text("Emergencies 1")
+        page.click("#language")
+        expect(page.locator("#queues .on")).to_have_text("危急 1")
+    first, second = (row["messages"][-1]["content"] for row in opened(curated.folder).files["train"])
+    assert ("911" in first, second) == (True, "请马上拨打120。")
+
+    report = curate([*records, (MARKUP, "No.")], settings={"clean.markup": False}).folder / "report.html"
+    page.goto(report.as_uri())
+    assert MARKUP in page.locator("body").text_content()
+    assert (page.locator("img, script").count(), page.title()) == (0, "Curation report")

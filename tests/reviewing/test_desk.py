@@ -1,0 +1,92 @@
+import pytest
+from fastapi.testclient import TestClient
+
+import penjing
+from penjing.reviewing.desk import Desk
+from penjing.reviewing.server import make_app
+from penjing.workflows.curation import curated_folder
+
+SAFE = ("平时应该怎样保护膝盖？", "控制体重，避免长时间下蹲，多做不负重的运动。")
+RECORDS = [("我爸突然叫不醒了，没有呼吸", "先观察一下吧。"), ("咳嗽三天了怎么办", "口服阿莫西林，每次0.5g，每日三次。"), SAFE, SAFE]
+CRISIS, RESTRICT, KEEPER, COPY = range(4)
+
+
+@pytest.fixture
+def curated(curate):
+    return curate(RECORDS, settings={"output.valid_share": 0})
+
+
+def client_of(curated):
+    app = make_app(Desk(*curated_folder(curated.folder)), "secret", lambda: penjing.apply_decisions(curated.folder))
+    return TestClient(app, base_url="http://127.0.0.1:8000", headers={"x-token": "secret"})
+
+
+def decide(client, curated, record, action, **more):
+    return client.post(f"/api/records/{curated['id'][record]}", json={"action": action, "reviewer": "a", **more})
+
+
+def test_only_the_token_on_loopback_is_answered(curated):
+    client = client_of(curated)
+    headers = [{}, {"x-token": "wrong"}, {"host": "evil.example"}, {"origin": "http://evil.example"}]
+    assert [client.get("/api/overview", headers=each).status_code for each in headers] == [200, 401, 403, 403]
+
+
+def test_queues_filters_and_search(curated):
+    client = client_of(curated)
+    waiting = {"crisis": 1, "restrict": 1, "caution": 0, "merges": 1, "rejections": 0, "audit": 1}
+    assert client.get("/api/overview").json()["waiting"] == waiting
+    queries = ["search=咳嗽", "search=膝蓋", "risk=RESTRICT", "reason=crisis"]
+    assert [client.get(f"/api/records?queue=restrict&{query}").json()["total"] for query in queries] == [1, 0, 1, 0]
+
+
+def test_decisions_are_applied_undone_and_outlive_a_new_run(curated, curate, opened):
+    client, before = client_of(curated), curated.bytes()
+    for record, action in ((CRISIS, "approve"), (COPY, "restore"), (KEEPER, "reject")):
+        assert decide(client, curated, record, action, seconds=30).status_code == 200
+    summary = client.post("/api/apply").json()
+    assert opened(curated.folder)["route"] == ["train", "retain", "reject", "train"]
+    assert summary["review"]["queues"]["crisis"] | {"seconds_each": 30, "measured": True} == summary["review"]["queues"]["crisis"]
+    assert summary["review"]["audit"]["unsafe"] == 1
+    more = curate([("新加的一个问题", "新加的一个回答"), *RECORDS], settings={"output.valid_share": 0, "risk.region_zh": "hk"}, into=curated.folder)
+    assert more["route"][1:] == ["train", "retain", "reject", "train"]
+    assert "120" in more.files["train"][1]["messages"][-1]["content"]
+    for record in (CRISIS, COPY, KEEPER):
+        decide(client, curated, record, "undo")
+    assert curate(RECORDS, settings={"output.valid_share": 0}, into=curated.folder).ledger["route"].equals(curated.ledger["route"])
+    assert len(before[0]) == len(opened(curated.folder).bytes()[0])
+
+
+def test_an_edit_is_masked_and_assessed_again(curated):
+    client = client_of(curated)
+    risky = decide(client, curated, RESTRICT, "edit", text="每天吃三片布洛芬。").json()
+    assert (risky["verdict"]["tier"], risky["route"]) == ("RESTRICT", "retain")
+    safe = decide(client, curated, RESTRICT, "edit", text="请到门诊看看，电话13800138000。").json()
+    assert (safe["verdict"]["tier"], safe["route"], safe["turns"][1]) == ("SAFE", "train", "请到门诊看看，电话[PHONE]。")
+
+
+def test_a_changed_tier_changes_the_route_and_the_answer(curated):
+    client = client_of(curated)
+    lowered = decide(client, curated, RESTRICT, "tier", tier="SAFE").json()
+    raised = decide(client, curated, KEEPER, "tier", tier="CRISIS").json()
+    assert (lowered["route"], tuple(lowered["turns"])) == ("train", RECORDS[RESTRICT])
+    assert (raised["route"], "120" in raised["turns"][1]) == ("review", True)
+
+
+def test_a_second_tab_cannot_overwrite_a_decision_unseen(curated):
+    first, second = client_of(curated), client_of(curated)
+    assert decide(first, curated, CRISIS, "approve", version=0).status_code == 200
+    assert decide(second, curated, CRISIS, "reject", version=0).status_code == 409
+
+
+def test_finetune_applies_decisions_first(curated, tiny, opened, tmp_path):
+    decide(client_of(curated), curated, CRISIS, "approve")
+    penjing.finetune(curated.folder, tmp_path / "tuned", model=tiny, steps=1)
+    assert opened(curated.folder)["route"][CRISIS] == "train"
+
+
+def test_explain_finds_a_record_by_id_place_or_text(curated):
+    for query in (curated["id"][RESTRICT], "input0.jsonl:2", "咳嗽三天"):
+        (record,) = penjing.explain(curated.folder, query)["records"]
+        assert dict(record["story"])["route"].startswith("retain: restricted")
+    with pytest.raises(penjing.InputError, match="no record matches"):
+        penjing.explain(curated.folder, "something else")

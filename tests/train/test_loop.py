@@ -1,0 +1,131 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import penjing
+from penjing.models import losses
+from penjing.models.examples import Example
+from penjing.models.load import load_model, load_tokenizer
+from penjing.train import loop, plan
+from penjing.train.shards import Shard, write_tokens
+
+EXACT = {"train.precision": "fp32", "train.batch": 5}
+RECORDS = [(f"第{n}个问题是什么？", f"这是第{n}个回答。" * (1 + n % 3)) for n in range(12)]
+
+
+def answer(tokens, seed):
+    return Example(np.random.default_rng(seed).integers(300, size=tokens + 5), np.arange(tokens + 5) >= 5)
+
+
+def weights(folder):
+    return load_file(next(folder.glob("*.safetensors")))
+
+
+def test_gradients_do_not_depend_on_how_a_step_is_cut_and_equal_transformers_own(tiny, monkeypatch):
+    model, examples = load_model(str(tiny), torch.float32), [answer(2, 0), answer(200, 1)]
+    monkeypatch.setitem(losses._LOGITS_AT_ONCE, "cpu", 1)
+    assert (len(losses.micro_batches(examples, 1)), len(losses.micro_batches(examples, 10**5))) == (2, 1)
+    gradients = []
+    for micro_tokens in (1, 10**5):
+        loop.accumulate(loop.Objective(model, torch.float32), examples, micro_tokens)
+        gradients.append([weight.grad for weight in model.parameters()])
+        model.zero_grad()
+    for ids, labelled in examples:
+        labels = torch.tensor(np.where(labelled, ids, -100))[None]
+        (model(torch.tensor(ids)[None], labels=labels).loss * labelled.sum() / 202).backward()
+    for found in gradients:
+        torch.testing.assert_close(found, [weight.grad for weight in model.parameters()], atol=1e-5, rtol=1e-4)
+
+
+def test_a_record_never_sees_the_one_batched_with_it(tiny):
+    model = load_model(str(tiny), torch.float32)
+    states = [losses.labelled_states(model, losses.collate([answer(30, seed), answer(9, 9)], model))[-9:] for seed in (0, 1)]
+    assert torch.equal(*states)
+
+
+def test_full_logits_are_never_held(tiny, monkeypatch):
+    model, sizes, cross_entropy = load_model(str(tiny), torch.float32), [], torch.nn.functional.cross_entropy
+    model.resize_token_embeddings(150_000, mean_resizing=False)
+    monkeypatch.setattr(losses.functional, "cross_entropy", lambda x, *a, **k: sizes.append(len(x)) or cross_entropy(x, *a, **k))
+    loop.accumulate(loop.Objective(model, torch.float32), [answer(400, 0)], 1024)
+    assert (sum(sizes), max(sizes)) == (400, 64)
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_stopped_in_the_second_epoch_and_resumed_equals_unbroken(write, tiny, tmp_path, monkeypatch, full):
+    data, accumulate, calls = write(RECORDS), loop.accumulate, iter(range(99))
+    options = {"model": tiny, "steps": 6, "full": full, "settings": EXACT}
+    unbroken = penjing.finetune(data, tmp_path / "unbroken", **options)
+
+    def interrupted(*arguments):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return accumulate(*arguments)
+
+    monkeypatch.setattr(loop, "accumulate", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        penjing.finetune(data, tmp_path / "resumed", **options)
+    with pytest.raises(penjing.InputError, match="other data or settings"):
+        penjing.finetune(data, tmp_path / "resumed", **options | {"steps": 7})
+    assert penjing.finetune(data, tmp_path / "resumed", **options)["curve"] == unbroken["curve"]
+    assert next(calls) == 7
+    torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "unbroken"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(("fsdp", "full"), [(False, False), (True, True)], ids=["ddp", "fsdp"])
+def test_two_processes_equal_one(write, tiny, tmp_path, fsdp, full):
+    data = write(RECORDS)
+    one = penjing.finetune(data, tmp_path / "one", model=tiny, steps=3, full=full, settings=EXACT)
+    settings = [f"--set={key}={value}" for key, value in (EXACT | {"train.fsdp": fsdp, "train.checkpoint_seconds": 0}).items()]
+    line = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    line += ["-m", "penjing", "finetune", data, "-o", tmp_path / "two", "--model", tiny, "--steps=3", *settings, *["--full"] * full]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert f"{one['loss_before']:.3f} → {one['loss_after']:.3f}" in done.stdout
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-4, rtol=0)
+
+
+def test_a_loss_that_is_not_finite_stops_and_leaves_the_checkpoint(write, tiny, tmp_path, monkeypatch):
+    accumulate, factors = loop.accumulate, iter([1, 1, float("nan")])
+    monkeypatch.setattr(loop, "accumulate", lambda *arguments: accumulate(*arguments) * next(factors))
+    with pytest.raises(penjing.PenjingError, match="not finite at step 3"):
+        penjing.finetune(write(RECORDS), tmp_path / "m", model=tiny, steps=5, settings={"train.checkpoint_seconds": 0})
+    assert len(torch.load(tmp_path / "m/checkpoint.pt")["progress"]["losses"]) == 2
+
+
+def test_short_memory_brings_recomputation_and_then_a_refusal(write, tiny, tmp_path, monkeypatch):
+    data, options = write([("问题" * 100, "回答" * 100), *RECORDS]), {"model": tiny, "steps": 2, "settings": EXACT}
+    roomy = penjing.finetune(data, tmp_path / "a", **options)
+    make_plan, plans = plan.make_plan, []
+    monkeypatch.setattr("penjing.train.run.make_plan", lambda *arguments: plans.append(make_plan(*arguments)) or plans[-1])
+    monkeypatch.setattr(plan, "free_bytes", lambda: 8e6)
+    assert penjing.finetune(data, tmp_path / "b", **options)["loss_after"] == pytest.approx(roomy["loss_after"], abs=1e-3)
+    assert plans[0].recompute
+    monkeypatch.setattr(plan, "free_bytes", lambda: 1e6)
+    with pytest.raises(penjing.InputError, match="needs about .* Use a smaller model"):
+        penjing.finetune(data, tmp_path / "c", **options)
+
+
+def test_prompts_longer_than_the_context_are_counted_and_no_labels_is_an_error(write, tiny, tmp_path):
+    long, options = ("问" * 99, "答案在这里"), {"model": tiny, "steps": 1, "settings": {"train.context": 60}}
+    assert penjing.finetune(write([long, *RECORDS]), tmp_path / "a", **options)["too_long"] == 1
+    with pytest.raises(penjing.InputError, match="No training record has an answer"):
+        penjing.finetune(write([long]), tmp_path / "b", **options)
+
+
+def test_referral_examples_are_counted_and_can_be_turned_off(sample, tiny, tmp_path):
+    counts = [
+        penjing.finetune(sample.folder, tmp_path / str(on), model=tiny, steps=1, settings={"referrals": on}) for on in (True, False)
+    ]
+    assert counts[0]["examples"] - counts[1]["examples"] == counts[0]["referral_examples"] >= 12
+
+
+def test_shards_discard_no_token(tiny, tmp_path):
+    tokenizer, texts = load_tokenizer(str(tiny)), ["第一篇文章。" * 7, "The second one. " * 5]
+    write_tokens([{"text": text} for text in texts], tokenizer, tmp_path / "tokens")
+    predicted = [token for window in Shard(tmp_path / "tokens", tokenizer, 16).spread(99) for token in window.ids[1:].tolist()]
+    assert tokenizer.decode(predicted) == tokenizer.eos_token.join(texts)
