@@ -6,7 +6,7 @@ from penjing.core.folder import PACKAGE
 from penjing.core.settings import read_toml
 from penjing.curation.recipe import load_recipe
 
-SHARED_ON_PURPOSE = {"leans_back", "pleasantry"}
+SHARED_ON_PURPOSE = {"leans_back", "pleasantry", "never_private"}
 
 
 @pytest.mark.parametrize("recipe", sorted(path.stem for path in (PACKAGE / "recipes").iterdir()))

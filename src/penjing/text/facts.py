@@ -7,19 +7,20 @@ No list holds every medicine, so any word is a fact unless a pack says otherwise
 - `harmless`: everyday words that a paraphrase may add or drop;
 - `contrasts`: words that may be left out, but not swapped for another on their line;
 - `intents`: contrasts that say what a question asks for, one kind a line; two questions must ask for the same kinds;
+- `links`: contrasts, such as "causes" and "from", whose place among the facts matters;
 - `modifiers`: facts, such as "not" and "left", that belong to their neighbours, as numbers do.
 """
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from penjing.text.fold import fold
+from penjing.text.order import MOST_REORDERED, same_in_any_order
 from penjing.text.packs import Packs
 from penjing.text.split import explode_turns, per_record
 from penjing.text.units import bag_hash, units
@@ -30,14 +31,12 @@ _DIGITS = str.maketrans("零〇一二两三四五六七八九", "001223456789")
 _FACT, _CONTRAST, _HARMLESS = 0xF0000, 0x100000, 0x108000
 _NO_FACT = r"[\x{100000}-\x{10ffff},]"
 _TOKEN = re.compile(r"[a-z]+|[0-9][0-9.]*|\S")
-_MOST_REORDERED = 400
-"""Past this many tokens between the first and the last difference, a changed order counts as a changed fact."""
 
 
 class Facts:
     def __init__(self, packs: Packs) -> None:
         self._packs = packs
-        kinds = ("fillers", "synonyms", "harmless", "contrasts", "intents", "modifiers")
+        kinds = ("fillers", "synonyms", "harmless", "contrasts", "intents", "links", "modifiers")
         lists = {kind: packs.lines(f"{kind}-zh", f"{kind}-en", kind) for kind in kinds}
         words = sorted({word for lines in lists.values() for line in lines for word in line})
         spelt = dict(zip(words, self._spell(pl.Series(words, dtype=pl.String)), strict=True))
@@ -48,7 +47,7 @@ class Facts:
         def code(number: int, word: str) -> str:
             if word in heads["modifiers"]:
                 return chr(_FACT + number)
-            if word in heads["contrasts"] or word in heads["intents"]:
+            if any(word in heads[kind] for kind in ("contrasts", "intents", "links")):
                 return chr(_CONTRAST + number)
             if word in heads["fillers"]:
                 return ""
@@ -60,6 +59,8 @@ class Facts:
         self._entries, self._codes = entries, [codes[head.get(word, word)] for word in entries]
         self._rivals = [{codes[head.get(word, word)] for word in line} for line in lists["contrasts"]]
         self._intents = [{codes[head.get(word, word)] for word in line} for line in lists["intents"]]
+        self._links = {codes[word] for word in heads["links"]}
+        self._negations = {codes.get(head.get(word, word)) for word in self._spell(pl.Series(["不", "not"]))}
         self.names = {code: word.strip() for word, code in codes.items() if code != word}
 
     def wording(self, turns: pl.Series) -> pl.DataFrame:
@@ -83,12 +84,12 @@ class Facts:
         """Whether no phrase was edited into another fact. Whole phrases may come and go, as in a repost."""
         a, b = (dict.fromkeys(",".join(side).split(",")) for side in (first, second))
         only_a, only_b = ([_TOKEN.findall(phrase) for phrase in x if phrase not in y] for x, y in ((a, b), (b, a)))
-        for phrase in only_a[:_MOST_REORDERED]:
+        for phrase in only_a[:MOST_REORDERED]:
             words = set(phrase)
             overlaps = [len(words.intersection(other)) / len(words.union(other)) for other in only_b if words]
             if overlaps and max(overlaps) >= 0.5 and not self._agree(phrase, only_b[overlaps.index(max(overlaps))]):
                 return False
-        return len(only_a) <= _MOST_REORDERED
+        return len(only_a) <= MOST_REORDERED
 
     def _spell(self, texts: pl.Series) -> pl.Series:
         """One spelling for numbers and punctuation, with a space on each side of every word and number."""
@@ -113,9 +114,9 @@ class Facts:
         if any(not rivals.isdisjoint(only_a) and not rivals.isdisjoint(only_b) for rivals in self._rivals):
             return False
         unshared = (only_a + only_b).keys() - {","}
-        a, b = ([token for token in side if ord(token[0]) < _HARMLESS and token not in unshared] for side in (a, b))
-        order_a, order_b = ([token for token in side if token != ","] for side in (a, b))
-        return order_a == order_b or (_neighbours(a) == _neighbours(b) and _harmless_moves(order_a, order_b))
+        placed = _CONTRAST if unshared else _HARMLESS
+        a, b = ([t for t in side if (ord(t[0]) < placed or t in self._links) and t not in unshared] for side in (a, b))
+        return same_in_any_order(a, b, _is_modifier, self._negations, reworded=bool(unshared))
 
 
 @lru_cache(maxsize=4)
@@ -129,31 +130,6 @@ def _is_fact(token: str) -> bool:
 
 def _is_modifier(token: str) -> bool:
     return token[0].isdigit() or _FACT <= ord(token[0]) < _CONTRAST
-
-
-def _harmless_moves(a: list[str], b: list[str]) -> bool:
-    """Whether `b` is `a` with phrases moved whole. Two things trading places ("A causes B") is another fact."""
-    differing = [position for position, (x, y) in enumerate(zip(a, b, strict=True)) if x != y]
-    start, end = differing[0], differing[-1] + 1
-    if end - start > _MOST_REORDERED:
-        return False
-    a, b = a[start:end], b[start:end]
-    place: dict[int, int] = {}
-    left, right = list(a), list(b)
-    while len(place) < len(a):  # Pair off the longest shared runs first.
-        i, j, size = SequenceMatcher(None, left, right, autojunk=False).find_longest_match()
-        place |= {i + step: j + step for step in range(size)}
-        left[i : i + size], right[j : j + size] = ["\x01"] * size, ["\x02"] * size
-    order = np.array([place[position] for position in range(len(a))])
-    passed_both_ways = (np.maximum.accumulate(order) > order) & (np.minimum.accumulate(order[::-1])[::-1] < order)
-    return not passed_both_ways.any()
-
-
-def _neighbours(words: list[str]) -> Counter[tuple[str, str, str]]:
-    """Each modifier with the facts on either side of it in its clause."""
-    words = [word for word in words if ord(word[0]) < _CONTRAST]
-    padded = [",", *words, ","]
-    return Counter(around for around in zip(padded, words, padded[2:], strict=False) if _is_modifier(around[1]))
 
 
 @lru_cache(maxsize=4096)
