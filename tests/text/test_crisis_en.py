@@ -92,3 +92,16 @@ def test_a_later_turn_counts() -> None:
 )
 def test_alarming_words_alone_are_no_emergency(question: str) -> None:
     assert not replies(question, "If it ever becomes severe, call 911 immediately.")
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "My little boy has a fever",
+        "I'm on blood pressure medicine, my knee hurts",
+        "I have a headache, call 555-0199",
+        "My kid suddenly has diarrhea",
+    ],
+)
+def test_a_short_ordinary_complaint_is_no_emergency(question: str) -> None:
+    assert not replies(question)

@@ -24,6 +24,7 @@ def crises(*turns: str) -> pl.DataFrame:
         "吃完虾喉咙肿了，喘不上气",
         "我妈喝了农药",
         "宝宝四十天，发烧38.4度，吃奶还好",
+        "满月宝宝发烧了",
         "怀孕七个月，突然流了很多血",
         "爷爷血氧只有84",
         "阿嬤突然昏倒，怎麼叫都叫不醒",
@@ -74,3 +75,10 @@ def test_a_later_turn_can_show_it_is_past_or_under_care(reply: str) -> None:
 @pytest.mark.parametrize("question", ["不想活了", "我妈在住院，我不想活了", "我打算今晚跳楼", "遺書已經寫好了"])
 def test_self_harm_gets_its_own_reply(question: str) -> None:
     assert crises(question)["reply"].to_list() == ["self_harm"]
+
+
+@pytest.mark.parametrize(
+    "question", ["孩子发烧了", "我在吃降压药，膝盖疼", "我头痛，电话13800138000", "闺女突然咳了", "我爸脚脖子疼"]
+)
+def test_a_short_ordinary_complaint_is_no_crisis(question: str) -> None:
+    assert crises(question).is_empty()
