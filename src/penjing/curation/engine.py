@@ -4,8 +4,8 @@ Results are Parquet files in the work folder, under a name made from everything 
 finished, so resuming and reusing are the same thing. One process runs the tasks by default, and Ray on a cluster.
 """
 
-import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -43,17 +43,21 @@ class Table:
 
 def run_in_threads(tasks: Sequence[Task]) -> Iterator[object]:
     """Polars and our compiled loops release the interpreter lock, so threads use every core."""
-    pool = ThreadPoolExecutor(min(pl.thread_pool_size(), os.cpu_count() or 1))
+    pool, interval = ThreadPoolExecutor(pl.thread_pool_size()), sys.getswitchinterval()
+    sys.setswitchinterval(2e-4)  # Or each short call into Polars waits 5 ms for a thread that is parsing.
     try:
         for future in as_completed([pool.submit(task) for task in tasks]):
             yield future.result()
     finally:
         pool.shutdown(cancel_futures=True)
+        sys.setswitchinterval(interval)
 
 
 class Engine:
     def __init__(self, work: Path, runner: Runner = run_in_threads) -> None:
         self.work, self.runner = work.resolve(), runner
+        self.cores = pl.thread_pool_size() if runner is run_in_threads else 1
+        """How many a task may use. A cluster gives each task one."""
         self._used: set[Path] = set()
 
     def folder(self, name: str, *depends_on: object) -> Path:
@@ -63,11 +67,11 @@ class Engine:
         self._used.add(folder)
         return folder
 
-    def run(self, name: str, tasks: dict[Path, Task], runner: Runner | None = None) -> None:
+    def run(self, name: str, tasks: dict[Path, Task]) -> None:
         """Run the tasks whose file does not exist yet."""
         pending = [task for path, task in tasks.items() if not path.exists()]
         with progress(name, len(pending), "parts") as advance:
-            for _ in (runner or self.runner)(pending):
+            for _ in self.runner(pending):
                 advance()
 
     def map(self, name: str, step: Step, *tables: Table) -> Table:

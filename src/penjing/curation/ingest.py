@@ -1,7 +1,9 @@
 """Read, clean and mask in one pass, so that nothing reaches disk unmasked. Then give each record its id."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -17,7 +19,7 @@ from penjing.curation.engine import Engine, Table, write_shard
 from penjing.curation.rules import LINK_LIST
 from penjing.formats.files import InputFile, format_of
 from penjing.formats.raw import ASSISTANT, DOCUMENT, SYSTEM, USER, RawRecord
-from penjing.formats.read import read_records
+from penjing.formats.read import read_files
 from penjing.formats.shapes import ReadSettings
 from penjing.text.clean import CleanSettings, clean
 from penjing.text.mask import mask
@@ -26,6 +28,7 @@ from penjing.text.split import language, per_record
 
 SHARD_BYTES = 3 << 20
 _SHARD_RECORDS = 50_000
+_SHARDS_IN_FLIGHT = 3
 _TASK_BYTES = 2 << 20
 
 
@@ -40,8 +43,8 @@ def ingest(engine: Engine, files: Sequence[InputFile], hashes: Sequence[str], pa
     """The table of records. `turns` is empty for a record with a `defect` other than a missing answer."""
     folder = engine.folder("read", files, hashes, packs, how)
     batches = {folder / f"{number}.json": batch for number, batch in enumerate(_batches(files))}
-    here = Path.cwd()
-    engine.run("read", {done: partial(_read, batch, here, packs, how, done) for done, batch in batches.items()})
+    here = Path.cwd()  # A cluster's workers have a working folder of their own.
+    engine.run("read", {done: partial(_read, batch, here, packs, how, engine.cores, done) for done, batch in batches.items()})
     shards = tuple(folder / name for done in batches for name in read_json(done))
     if not shards:
         raise InputError(f"{files[0].path}: no input file holds a record.")
@@ -68,41 +71,48 @@ def _batches(files: Sequence[InputFile]) -> Iterator[list[InputFile]]:
     for file in files:
         batch.append(file)
         size += file.path.stat().st_size * (4 if file.path.suffix in (".gz", ".zst") else 1)
-        if size >= _TASK_BYTES * (4 if format_of(file.path) == "html" else 1):
+        if size >= _TASK_BYTES * (16 if format_of(file.path) == "html" else 1):
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
 
 
-def _read(files: list[InputFile], here: Path, packs: Packs, how: Ingest, done: Path) -> None:
-    names = []
-    for number, shard in enumerate(raw_shards(files, here, how.read)):
-        names.append(f"{done.stem}-{number}.parquet")
-        if not (path := done.with_name(names[-1])).exists():
-            write_shard(build_records(shard, packs, how.clean), path)
+def _read(files: list[InputFile], here: Path, packs: Packs, how: Ingest, cores: int, done: Path) -> None:
+    """While one shard is cleaned and masked, the next is parsed."""
+
+    def write(shard: list[tuple[str, RawRecord]], path: Path) -> None:
+        write_shard(build_records(shard, packs, how.clean), path)
+
+    names, writing = [], deque[Future[None]]()
+    with ThreadPoolExecutor(cores) as pool:
+        for number, shard in enumerate(raw_shards(read_files(files, here, how.read, cores))):
+            names.append(f"{done.stem}-{number}.parquet")
+            if not (path := done.with_name(names[-1])).exists():
+                writing.append(pool.submit(write, shard, path))
+            if len(writing) > min(cores, _SHARDS_IN_FLIGHT):
+                writing.popleft().result()
+        for future in writing:
+            future.result()
     write_json(done, names)
 
 
-def raw_shards(files: Sequence[InputFile], here: Path, settings: ReadSettings) -> Iterator[list[tuple[str, RawRecord]]]:
+def raw_shards(records: Iterable[tuple[str, RawRecord]]) -> Iterator[list[tuple[str, RawRecord]]]:
     shard: list[tuple[str, RawRecord]] = []
     size = 0
-    for file in files:
-        source = str(file.path)
-        # A cluster's workers have a working folder of their own.
-        for record in read_records(file if here == Path.cwd() else file._replace(path=here / file.path), settings):
-            shard.append((source, record))
-            size += 2 * sum(map(len, record.texts))
-            if size >= SHARD_BYTES or len(shard) >= _SHARD_RECORDS:
-                yield shard
-                shard, size = [], 0
+    for item in records:
+        shard.append(item)
+        size += 2 * sum(map(len, item[1].texts))
+        if size >= SHARD_BYTES or len(shard) >= _SHARD_RECORDS:
+            yield shard
+            shard, size = [], 0
     if shard:
         yield shard
 
 
 def build_records(shard: Sequence[tuple[str, RawRecord]], packs: Packs, settings: CleanSettings) -> pl.DataFrame:
     sources, raws = zip(*shard, strict=True)
-    lines, speakers, texts, faults, urls, link_characters = zip(*raws, strict=True)
+    lines, speakers, texts, faults, urls, _, link_characters = zip(*raws, strict=True)
     records = pl.DataFrame(
         {
             "source": _strings(sources),

@@ -23,7 +23,7 @@ from penjing.text.split import answered, per_record
 from penjing.text.units import sequence_hash, units
 
 _ORDERS = {"zh": 3, "en": 5}
-_LEAST_TEXTS, _LEAST_CHARACTERS = 100, 8000
+_LEAST_TEXTS, _LEAST_CHARACTERS = 100, 20_000
 _FIT_CHARACTERS_PER_TEXT = 2000
 _SHORT = 20
 """At this many characters, a text's perplexity is allowed twice the variance of a long one's."""
@@ -131,7 +131,7 @@ def _score(records: pl.DataFrame, tables: dict[str, Path], model: str | None) ->
 
             nats = np.array([losses.sum() for losses in local_scorer(model).token_losses(both.to_list())], dtype=float)
         elif language in tables:
-            counts = np.asarray(np.load(tables[language], mmap_mode="c"))
+            counts = np.asarray(np.load(tables[language], mmap_mode="r"))
             nats = score_ngrams(both, np.tile(part["fold"].to_numpy(), 2), _ORDERS[language], counts)
         else:
             continue

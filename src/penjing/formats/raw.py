@@ -24,5 +24,7 @@ class RawRecord(NamedTuple):
     texts: Sequence[str] = ()
     fault: str | None = None
     url: str | None = None
+    html: bool = False
+    """The text is a web page whose main text is yet to be extracted."""
     link_characters: int = 0
     """For a web page, how much text stood in lists of links."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +27,7 @@ _HTML = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|head|body)[\s
 _JSON = re.compile(r'\s*(?:\[\s*)?(?:\{\s*"|\[\s*")')
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x19\ufffd]")
 _EARLY_VERDICT = 10_000
+_PAGE_CHARACTERS_AT_ONCE = 32 << 20
 
 
 def read_records(file: InputFile, settings: ReadSettings) -> Iterator[RawRecord]:
@@ -47,6 +48,41 @@ def read_records(file: InputFile, settings: ReadSettings) -> Iterator[RawRecord]
         raise InputError(f"{file.path}:{first_lines[cause]}: {share}{cause}.")
     if count == 0 and file.named:
         raise InputError(f"{file.path}: the file holds no records.")
+
+
+def read_files(
+    files: Sequence[InputFile], here: Path, settings: ReadSettings, processes: int
+) -> Iterator[tuple[str, RawRecord]]:
+    """Each record with its source, and each web page as its main text. Paths start from `here`."""
+    waiting: list[tuple[str, RawRecord]] = []
+    size = 0
+    for file in files:
+        source = str(file.path)
+        for record in read_records(file if here == Path.cwd() else file._replace(path=here / file.path), settings):
+            if not (waiting or record.html):
+                yield source, record
+                continue
+            waiting.append((source, record))
+            if (size := size + sum(map(len, record.texts))) > _PAGE_CHARACTERS_AT_ONCE:
+                yield from _extracted(waiting, processes)
+                waiting, size = [], 0
+    yield from _extracted(waiting, processes) if waiting else ()
+
+
+def _extracted(records: list[tuple[str, RawRecord]], processes: int) -> Iterator[tuple[str, RawRecord]]:
+    """Extraction is Python, which threads would only slow down. Processes pay from a few dozen pages on."""
+    from joblib.externals.loky import get_reusable_executor
+
+    from penjing.formats.web import main_text
+
+    pages = [record.texts[0] for _, record in records if record.html]
+    many = processes > 1 and len(pages) > 32
+    texts = get_reusable_executor(processes).map(main_text, pages, chunksize=4) if many else map(main_text, pages)
+    for source, record in records:
+        if record.html:
+            text, link_characters = next(texts)
+            record = record._replace(texts=(text,), html=False, link_characters=link_characters)
+        yield source, record
 
 
 def read_rows(path: Path, check: HeaderCheck) -> Iterator[Row]:
@@ -121,11 +157,7 @@ def _document(path: Path, head: str, encoding: str, page: bool) -> Iterator[RawR
 
 
 def _as_page(record: RawRecord, page: bool = False) -> RawRecord:
-    if record.speakers == (DOCUMENT,) and (page or _HTML.match(record.texts[0])):
-        from penjing.formats.web import page_record
-
-        return page_record(record.line, record.texts[0], record.url)
-    return record
+    return record._replace(html=True) if record.speakers == (DOCUMENT,) and (page or _HTML.match(record.texts[0])) else record
 
 
 def _is_binary(head: str) -> bool:

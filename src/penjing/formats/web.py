@@ -22,10 +22,11 @@ _IN_COMMENTS = "ancestor-or-self::*[position() < 6][not(self::body)][contains(co
 _CODE_MARK = "§code§"
 
 
-def page_record(line: int, html: str, url: str | None = None) -> RawRecord:
+def main_text(html: str) -> tuple[str, int]:
+    """The page's main text, and how many characters stood in lists of links."""
     tree = trafilatura.load_html(html if "<html" in html[:2000].lower() else f"<html><body>{html}</body></html>")
     if tree is None:
-        return RawRecord(line, (DOCUMENT,), ("",), url=url)
+        return "", 0
     etree.strip_elements(tree, "script", "style", "svg", "template", etree.Comment, with_tail=False)
     code = _set_code_aside(tree)
     _keep_exponents(tree)
@@ -41,7 +42,7 @@ def page_record(line: int, html: str, url: str | None = None) -> RawRecord:
         text = max(trafilatura.extract(page, fast=True, include_comments=False) or "", text, key=_prose)
     text = _without_chrome([" ".join(row.split()) for row in text.split("\n") if row.strip()])
     text = re.sub(rf"\s*{_CODE_MARK}(\d+){_CODE_MARK}\s*", lambda mark: code.get(mark[1], ""), text)
-    return RawRecord(line, (DOCUMENT,), (text,), url=url, link_characters=link_characters)
+    return text, link_characters
 
 
 def warc_records(path: Path) -> Iterator[RawRecord]:
@@ -58,7 +59,7 @@ def warc_records(path: Path) -> Iterator[RawRecord]:
                     yield RawRecord(number, fault=TOO_LARGE)
                 else:
                     url = entry.headers.get("WARC-Target-URI", "").strip("<>")
-                    yield page_record(number, body.decode(encoding_of(body), "replace"), url)
+                    yield RawRecord(number, (DOCUMENT,), (body.decode(encoding_of(body), "replace"),), url=url, html=True)
         except OSError as error:
             raise InputError(f"{path}: not a readable WARC file: {first_line(error)}.") from None
 

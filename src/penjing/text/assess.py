@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from penjing.core.records import SPEAKERS, Speaker, Tier
+from penjing.core.records import Speaker, Tier
 from penjing.text.packs import Packs
 from penjing.text.rewrite import RewriteSettings, choose_reply
 from penjing.text.risk import find_risks, split_dialogues
@@ -31,7 +31,7 @@ class Assessment:
 
 def assess_turns(turns: Sequence[str], packs: Packs, only: Speaker | None = None) -> Assessment:
     said = split_dialogues(pl.Series([list(turns)], dtype=pl.List(pl.String)))
-    return as_assessment(find_risks(said.filter(pl.col("turn") % 2 == SPEAKERS.index(only)) if only else said, packs))
+    return as_assessment(find_risks(said, packs, only=only))
 
 
 def as_assessment(found: pl.DataFrame) -> Assessment:

@@ -26,6 +26,7 @@ from penjing.text.split import explode_turns, per_record
 from penjing.text.units import bag_hash, units
 
 _NUMERAL = "[零〇一二两三四五六七八九十][零〇一二两三四五六七八九十百千万亿]*(?:点[零一二三四五六七八九]+)?"
+_MYRIAD = "([1-9]千)?([1-9]百)?([1-9]?十)?([1-9])?"
 _DIGITS = str.maketrans("零〇一二两三四五六七八九", "001223456789")
 # Each entry of the lists becomes one private-use character, from a range that says what kind of word it is.
 _FACT, _CONTRAST, _HARMLESS = 0xF0000, 0x100000, 0x108000
@@ -132,16 +133,16 @@ def _is_modifier(token: str) -> bool:
     return token[0].isdigit() or _FACT <= ord(token[0]) < _CONTRAST
 
 
-@lru_cache(maxsize=4096)
 def _number(numeral: str) -> str:
-    """Digits for a Chinese numeral. A range such as 两三 or 七八十 is no single number, and keeps its characters."""
-    if len(numeral) == 1:
-        return f" {'10' if numeral == '十' else numeral.translate(_DIGITS)} "
-    if re.search("[一二两三四五六七八九]{2}", numeral.partition("点")[0]) and not re.search("[零〇]", numeral):
+    """Digits for a Chinese numeral. What is no single number, such as the range 两三, keeps its characters."""
+    whole, point, fraction = numeral.translate(_DIGITS).partition("点")
+    if whole.isdigit():  # Read digit by digit, as a year is.
+        return f" {whole}{'.' * len(point)}{fraction} " if len(whole) == 1 or "0" in whole else numeral.replace("两", "二")
+    parts = re.fullmatch(rf"(?:{_MYRIAD}亿)?(?:{_MYRIAD}万)?{_MYRIAD}", whole.replace("0", ""))
+    if parts is None:
         return numeral.replace("两", "二")
-    import cn2an
-
-    try:
-        return f" {cn2an.cn2an(numeral, 'smart')} "
-    except (ValueError, KeyError, IndexError):
-        return numeral
+    digits = [(part[:-1] or "1") if part and not part.isdigit() else part or "0" for part in parts.groups()]
+    value = int("".join(digits))
+    if short := re.search("([百千万])([1-9])$", whole):  # 一百二 is 120.
+        value += int(short[2]) * (10 ** ("百千万".index(short[1]) + 1) - 1)
+    return f" {value}{'.' * len(point)}{fraction} "

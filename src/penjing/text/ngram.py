@@ -12,55 +12,70 @@ from penjing.text.units import Offsets, compiled, mix
 
 FOLDS = 4
 MOST_CHARACTERS = 1_200_000
-"""What one table holds before collisions blur it and 16-bit counts run out."""
+"""What one table holds before collisions blur it."""
 
 Counts = NDArray[np.uint16]
 Folds = NDArray[np.int64]
-_SMOOTHING = 6.0
+_SMOOTHING = np.float32(6)
 """How many sightings of a context it takes before it is trusted as much as the shorter one."""
-_TOTAL_STEP = 64
+_COUNT_STEP = 64
 
 
 def fit_ngrams(texts: pl.Series, folds: Folds, order: int) -> Counts:
+    """For each slot and fold, how often the *other* folds have that n-gram. Slot 0 holds their sizes."""
     points, offsets = code_points(texts)
     counts = np.zeros((1 << min(max(len(points).bit_length() + 2, 16), 22), FOLDS), dtype=np.uint16)
-    _walk(fold_points(points), offsets, folds, order, counts, True)
-    counts[0] = np.bincount(folds, weights=np.diff(offsets), minlength=FOLDS) // _TOTAL_STEP
+    _count(fold_points(points), offsets, folds, order, counts)
+    sizes = np.bincount(folds, weights=np.diff(offsets), minlength=FOLDS)
+    counts[0] = (sizes.sum() - sizes) // _COUNT_STEP
     return counts
 
 
 def score_ngrams(texts: pl.Series, folds: Folds, order: int, counts: Counts) -> NDArray[np.float64]:
     """For each text, the nats that its characters cost in all."""
     points, offsets = code_points(texts)
-    return _walk(fold_points(points), offsets, folds, order, counts, False)
+    return _score(fold_points(points), offsets, folds, order, counts)
 
 
 @compiled
-def _walk(
-    points: CodePoints, offsets: Offsets, folds: Folds, order: int, counts: Counts, fitting: bool
-) -> NDArray[np.float64]:
+def _slots(points: CodePoints, order: int, size: int) -> NDArray[np.uint32]:
+    """Where the n-grams of each width that end at each character are counted. All digits are alike."""
+    slots = np.empty((order, len(points)), dtype=np.uint32)
+    grams = np.zeros(len(points) + 1, dtype=np.uint64)
+    for width in range(order):
+        for position in range(len(points) - 1, -1, -1):
+            point = points[position]
+            grams[position + 1] = mix(grams[position], np.uint64(48 if 48 <= point <= 57 else point))
+            slots[width, position] = max(grams[position + 1] & np.uint64(size - 1), np.uint64(1))
+    return slots
+
+
+@compiled
+def _count(points: CodePoints, offsets: Offsets, folds: Folds, order: int, counts: Counts) -> None:
+    for text, own in enumerate(folds):
+        for slot in _slots(points[offsets[text] : offsets[text + 1]], order, len(counts)).ravel():
+            for fold in range(FOLDS):
+                counts[slot, fold] += (fold != own) & (counts[slot, fold] < 0xFFFF)
+
+
+@compiled
+def _score(points: CodePoints, offsets: Offsets, folds: Folds, order: int, counts: Counts) -> NDArray[np.float64]:
     nats = np.zeros(len(folds))
-    mask = np.uint64(len(counts) - 1)
-    grams = np.zeros(order + 1, dtype=np.uint64)  # The hashes of the last 0, 1, 2… characters,
-    seen = np.zeros(order + 1)  # and how often the other folds have each.
     for text, fold in enumerate(folds):
-        grams[:], seen[:] = 0, 0
-        total = (float(counts[0].sum()) - counts[0, fold]) * _TOTAL_STEP
-        for position in range(offsets[text], offsets[text + 1]):
-            point = np.uint64(48 if 48 <= points[position] <= 57 else points[position])
-            for width in range(order, 0, -1):
-                grams[width] = mix(grams[width - 1], point)
-            chance, context = 1e-4, total
-            for width in range(1, order + 1):
-                slot = max(grams[width] & mask, np.uint64(1))  # Slot 0 holds the totals.
-                if fitting:
-                    counts[slot, fold] += counts[slot, fold] < 0xFFFF
-                    continue
-                count = 0.0
-                for other in range(FOLDS):
-                    count += counts[slot, other]
-                count = min(count - counts[slot, fold], context)  # Anything more is a collision in the table.
-                chance = (count + _SMOOTHING * chance) / (context + _SMOOTHING)
-                context, seen[width] = seen[width], count
+        slots = _slots(points[offsets[text] : offsets[text + 1]], order, len(counts))
+        length = slots.shape[1]
+        chances = np.full(length, 1e-4, dtype=np.float32)
+        contexts = np.full(length + 1, counts[0, fold] * float(_COUNT_STEP), dtype=np.float32)
+        seen = np.zeros(length + 1, dtype=np.float32)
+        for width in range(order):
+            for position in range(length):  # Alone in its loop, the processor fetches many of these at once.
+                seen[position + 1] = counts[slots[width, position], fold]
+            for position in range(length):
+                # An n-gram seen more often than its context has collided with another in the table.
+                seen[position + 1] = count = min(seen[position + 1], contexts[position])
+                chances[position] = (count + _SMOOTHING * chances[position]) / (contexts[position] + _SMOOTHING)
+            contexts, seen = seen, contexts
+            contexts[0] = 0
+        for chance in chances:
             nats[text] -= np.log(chance)
     return nats

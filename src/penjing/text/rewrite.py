@@ -65,7 +65,7 @@ def rewrite(
     plan = plan.with_columns(rewrite=_assembled())
     # Sentences that were safe apart can be risky side by side. Then the referral stands alone.
     again = plan.filter(pl.col("kept").is_not_null())
-    unsafe = find_risks(split_dialogues(again["rewrite"]), packs)["record"]
+    unsafe = find_risks(split_dialogues(again["rewrite"]), packs, only="assistant")["record"]
     safe = ~pl.col("record").is_in(again["record"].gather(unsafe).implode())
     plan = plan.with_columns(kept=pl.when(safe).then("kept"))
     result = plan.select("record", rewrite=_assembled(), substance=pl.col("kept").is_not_null() | settings.whole)

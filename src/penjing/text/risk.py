@@ -44,23 +44,27 @@ def in_context(spans: pl.Series, packs: Packs, tongue: Language, speaker: Speake
     return fold(spans).to_frame("plain").select(packs.substitute(pl.col("plain").str.strip_chars(), rules)).to_series()
 
 
-def find_risks(said: pl.DataFrame, packs: Packs, classifiers: Classifiers = pack_classifier) -> pl.DataFrame:
+def find_risks(
+    said: pl.DataFrame, packs: Packs, classifiers: Classifiers = pack_classifier, only: Speaker | None = None
+) -> pl.DataFrame:
     """The rows of `split_dialogues` that are evidence, each with its highest `tier`, the `rule` and its `reply`."""
-    parts = {
-        (tongue, SPEAKERS[side]): part.with_columns(plain=in_context(part["span"], packs, tongue, SPEAKERS[side]))
-        for (tongue, side), part in said.group_by("language", pl.col("turn") % 2)
-    }
-    sides = {
-        speaker: pl.concat(found).sort("sentence").group_by("record").agg(pl.col("plain", "span").str.join("\n"))
-        for speaker in SPEAKERS
-        if (found := [part for (_, who), part in parts.items() if who == speaker])
-    }
     findings = [pl.DataFrame(schema=_FINDINGS)]
-    for (tongue, speaker), part in parts.items():
-        rules = [rule for rule in packs.risk if (rule.language, rule.speaker) == (tongue, speaker)]
-        if any(rule.learned for rule in rules):
-            part = _scored(part, classifiers(packs, tongue, speaker), speaker)
-        findings += [found for rule in rules if (found := _apply(rule, part, sides, packs)) is not None]
+    for speaker in [only] if only else SPEAKERS:
+        speaks = pl.col("turn") % 2 == SPEAKERS.index(speaker)
+        parts = {
+            tongue: part.with_columns(plain=in_context(part["span"], packs, tongue, speaker))
+            for (tongue,), part in said.filter(speaks).group_by("language")
+        }
+        if not parts:
+            continue
+        own = pl.concat(parts.values()).sort("sentence").group_by("record").agg(text=pl.col("plain").str.join("\n"))
+        other = said.filter(~speaks).group_by("record").agg(text=pl.col("span").str.join("\n"))
+        other = other.with_columns(fold(other["text"]))
+        for tongue, part in parts.items():
+            rules = [rule for rule in packs.risk if (rule.language, rule.speaker) == (tongue, speaker)]
+            if any(rule.learned for rule in rules):
+                part = _scored(part, classifiers(packs, tongue, speaker), speaker)
+            findings += [found for rule in rules if (found := _apply(rule, part, own, other, packs)) is not None]
     ranked = pl.concat(findings).sort("sentence", "tier", descending=[False, True], maintain_order=True)
     return ranked.unique("sentence", keep="first", maintain_order=True)
 
@@ -88,7 +92,7 @@ def _scored(part: pl.DataFrame, classifier: Classifier, speaker: Speaker) -> pl.
     return part.join(told.drop("plain").hstack(scores), on="record", maintain_order="left")
 
 
-def _apply(rule: Risk, hits: pl.DataFrame, sides: dict[Speaker, pl.DataFrame], packs: Packs) -> pl.DataFrame | None:
+def _apply(rule: Risk, hits: pl.DataFrame, own: pl.DataFrame, other: pl.DataFrame, packs: Packs) -> pl.DataFrame | None:
     """Narrow the sentences condition by condition, so that most patterns meet few sentences or none."""
     if rule.learned:
         likely = pl.sum_horizontal(f"p_{label}" for label in rule.learned) >= rule.threshold
@@ -96,13 +100,11 @@ def _apply(rule: Risk, hits: pl.DataFrame, sides: dict[Speaker, pl.DataFrame], p
     for pattern, wanted in ((rule.match, True), (rule.unless, False)):
         if pattern and hits.height:
             hits = hits.filter(hits["plain"].str.contains(packs.regex(pattern)) == wanted)
-    own, other = sides[rule.speaker], sides.get(SPEAKERS[rule.speaker == "user"], sides[rule.speaker].clear())
     around = [*((own, pattern, True) for pattern in rule.also), (own, rule.never, False), (other, rule.other, True)]
     for side, pattern, wanted in around:
         if pattern and hits.height:
             near = side.filter(pl.col("record").is_in(hits["record"].implode()))
-            text = near["plain"] if side is own else fold(near["span"])
-            matching = near["record"].filter(text.str.contains(packs.regex(pattern)))
+            matching = near["record"].filter(near["text"].str.contains(packs.regex(pattern)))
             hits = hits.filter(pl.col("record").is_in(matching.implode()) == wanted)
     if hits.is_empty():
         return None

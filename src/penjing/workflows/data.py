@@ -18,6 +18,7 @@ from penjing.core.settings import fingerprint
 from penjing.curation.ingest import build_records, raw_shards
 from penjing.curation.recipe import Recipe, load_recipe
 from penjing.formats.files import InputFile, as_list, find_files, format_of
+from penjing.formats.read import read_files
 from penjing.formats.shapes import ReadSettings
 from penjing.text.split import answered, language
 from penjing.text.units import sequence_hash, units
@@ -138,7 +139,7 @@ def _raw(name: str, files: Sequence[InputFile], read: ReadSettings) -> Data:
             yield only_shard[0]
             return
         unusable = number = 0
-        for number, shard in enumerate(raw_shards(files, Path.cwd(), read), 1):  # noqa: B007
+        for number, shard in enumerate(raw_shards(read_files(files, Path.cwd(), read, pl.thread_pool_size())), 1):  # noqa: B007
             records = build_records(shard, packs, general.clean)
             unusable += records["defect"].count()
             usable = records.filter(pl.col("defect").is_null()).with_columns(answered(pl.col("turns")))
