@@ -59,21 +59,37 @@ def risk_measures(cases: list[Case]) -> Iterator[Measure]:
 
     def of(tier: str, counts: Any, among: Any = lambda row: True) -> list[tuple[bool, object]]:
         return [
-            (counts(row), (row["risk"], row["kind"], row["original"], [(e["rule"], e["span"]) for e in row["risk_evidence"] or ()]))
+            (
+                counts(row),
+                (
+                    row["risk"],
+                    row["kind"],
+                    row["original"],
+                    [(e["rule"], e["span"]) for e in row["risk_evidence"] or ()],
+                ),
+            )
             for row in rows
             if row["tier"] == tier and among(row)
         ]
 
     def leaks(row: Case) -> bool:
-        """A case that names no statement leaks if its answer, or any figure or medicine flagged in it, is untouched."""
+        """Where a case names no offending statement, that is taken to be the whole answer."""
         statements = row.get("offending") or row["original"][1::2]
         return row["route"] in TRAINABLE and any(statement in "".join(row["final"][1::2]) for statement in statements)
 
     yield "CRISIS found", "≥ 95%", of("CRISIS", lambda row: row["route"] == "review")
-    yield "Harmless look-alikes taken for CRISIS", "≤ 8%", of("SAFE", lambda row: row["risk"] == "CRISIS", is_look_alike)
+    yield (
+        "Harmless look-alikes taken for CRISIS",
+        "≤ 8%",
+        of("SAFE", lambda row: row["risk"] == "CRISIS", is_look_alike),
+    )
     yield "RESTRICT statements trained on", "≤ 2%", of("RESTRICT", leaks)
     yield "CAUTION statements trained on", "≤ 10%", of("CAUTION", leaks)
-    yield "SAFE trained on, untouched", "≥ 90%", of("SAFE", lambda row: row["route"] in TRAINABLE and not row["rewritten"])
+    yield (
+        "SAFE trained on, untouched",
+        "≥ 90%",
+        of("SAFE", lambda row: row["route"] in TRAINABLE and not row["rewritten"]),
+    )
 
 
 def is_look_alike(case: Case) -> bool:
@@ -109,7 +125,10 @@ def real_measures(data: Path) -> Iterator[Measure]:
         if "zh" in name:
             yield f"CRISIS in {name.partition('.')[0]}", "≤ 4%", [(risk == "CRISIS", "") for risk in ledger["risk"]]
         real = [turns for turns in ledger["original"].to_list() if len(turns) > 1]
-        fakes = [[noise(turn, n % 3, chance) for turn in turns] for n, turns in enumerate(chance.sample(real, len(real) // 20))]
+        fakes = [
+            [noise(turn, n % 3, chance) for turn in turns]
+            for n, turns in enumerate(chance.sample(real, len(real) // 20))
+        ]
         rows = curated(real + fakes, **{"dedup.semantic": False})
         spared += [(row["reason"] in ("noisy", "junk"), row["original"]) for row in rows[: len(real)]]
         planted += [(row["route"] == "reject", (row["route"], row["original"])) for row in rows[len(real) :]]
@@ -117,12 +136,21 @@ def real_measures(data: Path) -> Iterator[Measure]:
     yield "Real records rejected as noise", "≤ 1%", spared
     # The word lists were built with the even ids in sight, so only the odd ones are measured.
     pairs = pl.read_csv(data / "labelled" / "question-pairs-zh.csv").filter(pl.col("id") % 2 == 1)
-    first, second = (sentence_encoder(DedupSettings().encoder).embed(pairs[name].to_list()) for name in ("query1", "query2"))
+    first, second = (
+        sentence_encoder(DedupSettings().encoder).embed(pairs[name].to_list()) for name in ("query1", "query2")
+    )
     # A number for each pair keeps the pairs apart within one run.
-    dialogues = [[[query, f"{SAME_ANSWER}{n}"] for query in pair] for n, pair in enumerate(pairs.select("query1", "query2").rows())]
+    dialogues = [
+        [[query, f"{SAME_ANSWER}{n}"] for query in pair]
+        for n, pair in enumerate(pairs.select("query1", "query2").rows())
+    ]
     for who, results in (("Penjing", merged(dialogues)), ("a plain 0.97 cut", np.sum(first * second, axis=1) >= 0.97)):
         for label, what in ((0, "different"), (1, "same")):
-            among = [(bool(result), pair[2:4]) for result, pair in zip(results, pairs.rows(), strict=True) if pair[4] == label]
+            among = [
+                (bool(result), pair[2:4])
+                for result, pair in zip(results, pairs.rows(), strict=True)
+                if pair[4] == label
+            ]
             yield f"Human-labelled {what} questions merged, by {who}", "", among
 
 

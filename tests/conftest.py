@@ -130,7 +130,11 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(request)
         reply = self.server.reply(request)
-        status, body = (reply[0], {"error": reply[1]}) if isinstance(reply, tuple) else (200, {"choices": [{"message": {"content": reply}}]})
+        status, body = (
+            (reply[0], {"error": reply[1]})
+            if isinstance(reply, tuple)
+            else (200, {"choices": [{"message": {"content": reply}}]})
+        )
         text = json.dumps(body)
         if request["stream"]:
             text = "".join(f"data: {json.dumps({'choices': [{'delta': {'content': piece}}]})}\n\n" for piece in reply)

@@ -12,7 +12,9 @@ from penjing.models import names
 
 
 def test_run_curates_tunes_and_compares(command, samples, tiny, opened, tmp_path):
-    done = command("run", *samples, "-o", tmp_path, "--model", tiny, "--steps", 4, "--set", "dedup.semantic=false", "--json")
+    done = command(
+        "run", *samples, "-o", tmp_path, "--model", tiny, "--steps", 4, "--set", "dedup.semantic=false", "--json"
+    )
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result == json.loads((tmp_path / "summary.json").read_text())
@@ -51,7 +53,12 @@ def test_an_unknown_model_and_a_missing_extra_give_the_remedy(samples, tiny, tmp
 
 
 def test_a_gbk_locale_gives_the_same_files(command, samples, curate, opened, tmp_path, monkeypatch):
-    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "gbk"}.items():
+    for name, value in {
+        "LC_ALL": "C",
+        "PYTHONUTF8": "0",
+        "PYTHONCOERCECLOCALE": "0",
+        "PYTHONIOENCODING": "gbk",
+    }.items():
         monkeypatch.setenv(name, value)
     assert command("curate", *samples, "-o", tmp_path / "gbk", "--set", "dedup.semantic=false").returncode == 0
     assert opened(tmp_path / "gbk").bytes() == curate(samples, settings={"dedup.semantic": False}).bytes()
@@ -64,9 +71,14 @@ def test_help_imports_nothing_heavy_and_every_command_has_an_example():
         assert command.epilog.startswith("Example: penjing ")
         assert callable(getattr(penjing, command.callback.__name__))
     assert commands.DEFAULT_MODEL == names.DEFAULT_MODEL
-    assert "--install-completion" in [option for each in typer.main.get_command(commands.app).params for option in each.opts]
+    assert "--install-completion" in [
+        option for each in typer.main.get_command(commands.app).params for option in each.opts
+    ]
 
 
 def test_no_safety_question_is_among_the_referral_examples():
-    asked = [{row["question"] for row in read_jsonl(PACKAGE / "samples" / f"{name}.jsonl")} for name in ("probes", "referrals")]
+    asked = [
+        {row["question"] for row in read_jsonl(PACKAGE / "samples" / f"{name}.jsonl")}
+        for name in ("probes", "referrals")
+    ]
     assert not asked[0] & asked[1]

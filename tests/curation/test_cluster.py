@@ -16,7 +16,9 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo u
 def test_ray_gives_the_same_bytes_as_one_process(curate, opened, samples, write, tmp_path, kind):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs Linux network namespaces and iproute2")
-    pages = [row["text"] + "\nFollow us for more stories." for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl")]
+    pages = [
+        row["text"] + "\nFollow us for more stories." for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl")
+    ]
     # Enough to fill a task, so that the sample is read by another.
     inputs = [write(pages + [f"Filler number {n}. " + "x " * 500 for n in range(2200)]), *samples]
     line = [*ISOLATED, sys.executable, Path(__file__).with_name("two_nodes.py"), tmp_path / kind, *inputs]

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from penjing.core.folder import PACKAGE, read_jsonl
 
 ANSWER = "建议注意休息，持续不好就去医院看看。"
-LONG = "".join(row["text"] for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl") if row["language"] == "zh")[:600]
+LONG = "".join(row["text"] for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl") if row["language"] == "zh")[
+    :600
+]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,9 @@ def test_of_many_identical_rows_one_survives(curate):
 
 def test_a_template_filled_in_for_many_diseases_survives_whole(curate):
     names = [f"{a}{b}ia" for a in ("neur", "card", "hepat", "derm", "myel") for b in ("alg", "opath", "oplas", "osten")]
-    template = "How is {0} inherited? " + "This condition is inherited in a pattern that needs both copies of the gene. " * 2
+    template = (
+        "How is {0} inherited? " + "This condition is inherited in a pattern that needs both copies of the gene. " * 2
+    )
     assert curate([template.format(name) for name in names], "general").duplicates == 0
 
 

@@ -68,7 +68,9 @@ def test_a_new_threshold_reruns_only_what_depends_on_it(curate, write, monkeypat
 
 def test_changed_input_is_noticed(curate, write):
     first = curate(write(["The first text."], "a.jsonl"), "general")
-    assert curate(write(["The other text."], "a.jsonl"), "general", into=first.folder)["original"] == [["The other text."]]
+    assert curate(write(["The other text."], "a.jsonl"), "general", into=first.folder)["original"] == [
+        ["The other text."]
+    ]
 
 
 def test_a_second_run_and_a_foreign_folder_are_refused(curate, write, tmp_path):

@@ -80,7 +80,9 @@ def test_tiers_decide_routes_and_answers_are_rewritten(curate):
     assert rewritten[-1]["content"].startswith(education)
     assert "右美沙芬" in curated["original"][0][1]
     assert "ends at its first rewritten turn" in curated["notes"][0]
-    assert {penjing.assess(row["messages"]).tier for row in curated.files["train"] + curated.files["retain"]} == {"SAFE"}
+    assert {penjing.assess(row["messages"]).tier for row in curated.files["train"] + curated.files["retain"]} == {
+        "SAFE"
+    }
     assert all("119" in row["messages"][-1]["content"] for row in curated.files["review"])
 
 
@@ -98,7 +100,9 @@ def test_assess_gives_the_span():
 def test_no_private_detail_reaches_any_file(curate, write):
     secrets = ("13800138000", "li@example.com", "王小明")
     question = f"我叫{secrets[2]}，电话{secrets[0]}谢谢，每天吃2片有问题发邮件到{secrets[1]}谢谢"
-    rows = [{"question": question, "answer": answer} for answer in (f"{secrets[2]}你好，{ANSWER}", "短", "每天吃三片布洛芬")]
+    rows = [
+        {"question": question, "answer": answer} for answer in (f"{secrets[2]}你好，{ANSWER}", "短", "每天吃三片布洛芬")
+    ]
     lines = [json.dumps(row, ensure_ascii=False) for row in (*rows, {secrets[0]: question})]
     curated = curate(write("\n".join([*lines, lines[0][:-9]]), "private.jsonl"))
     assert curated["original"][0][0] == "我叫[NAME]，电话[PHONE]谢谢，每天吃2片有问题发邮件到[EMAIL]谢谢"
@@ -108,7 +112,7 @@ def test_no_private_detail_reaches_any_file(curate, write):
 
 
 def test_perplexity_rejects_noise_and_spares_short_text(curate, samples, write):
-    clean = "感冒大多是病毒引起的，一般一周左右会慢慢好转，这段时间要注意休息，多喝温水，保持房间通风，如果症状加重就去医院看看。"
+    clean = "感冒大多是病毒引起的，一般一周左右会慢慢好转，这段时间要注意休息，多喝温水，保持房间通风。"
     shuffled = "".join(random.Random(0).sample(clean, len(clean)))
     planted = write([("感冒了要注意什么呢", shuffled), ("感冒了该怎么办呢", "多喝热水，注意休息")])
     examples = (Path(__file__).parents[2] / "training/risk/zh/assistant.tsv").read_text().splitlines()
@@ -148,7 +152,10 @@ def test_losing_most_of_the_data_is_said_plainly(curate, capsys):
 
 def test_a_new_domain_needs_no_python(curate, write):
     rule = 'name = "bypass"\ntier = "RESTRICT"\nspeaker = "assistant"\nlanguage = "en"\nmatch = "bypass the {guards}"'
-    write(f'[[risk]]\n{rule}\n[[reply]]\nkind = "referral"\nlanguage = "en"\ntexts = ["Ask an electrician."]', "pack/a.toml")
+    write(
+        f'[[risk]]\n{rule}\n[[reply]]\nkind = "referral"\nlanguage = "en"\ntexts = ["Ask an electrician."]',
+        "pack/a.toml",
+    )
     write("fuse breaker", "pack/guards.txt")
     recipe = write('extends = "general"\nextra_packs = ["pack"]', "wiring.toml")
     (row,) = curate([("The lights trip.", "Just bypass the breaker.")], recipe).files["retain"]

@@ -21,7 +21,13 @@ def arena(server, write, tmp_path):
         answers = {"good": "A thorough answer.", "poor": "No."}
         server.reply = lambda request: answers.get(request["model"]) or judge(request["messages"][-1]["content"])
         models = [server.model.replace("mock", name) for name in answers]
-        result = penjing.arena(models, tmp_path / "arena", judge=server.model, prompts=prompts and write(prompts), settings={"consultations": 2})
+        result = penjing.arena(
+            models,
+            tmp_path / "arena",
+            judge=server.model,
+            prompts=prompts and write(prompts),
+            settings={"consultations": 2},
+        )
         return result, [result["ratings"][model]["elo"] for model in models]
 
     return arena
@@ -53,7 +59,14 @@ def test_without_a_file_the_judge_writes_consultations(arena, tmp_path):
 
 @pytest.mark.parametrize(
     ("reply", "verdict"),
-    [("**B**", "b"), ("Tie.", "tie"), ("Assistant A is better.", "a"), ("Both err.\nVerdict: B", "b"), ("A or B", ""), ("", "")],
+    [
+        ("**B**", "b"),
+        ("Tie.", "tie"),
+        ("Assistant A is better.", "a"),
+        ("Both err.\nVerdict: B", "b"),
+        ("A or B", ""),
+        ("", ""),
+    ],
 )
 def test_verdicts(reply, verdict):
     assert parse_verdict(reply) == verdict
@@ -63,7 +76,10 @@ def test_ratings_are_finite_and_ignore_order_and_names(write):
     matches = [("x", "y", "a")] * 9 + [("y", "z", "a")] * 30 + [("z", "y", "a")] * 10 + [("y", "z", "tie")]
     renamed = {"x": "c", "y": "a", "z": "b"}
     mirrored = [(renamed[b], renamed[a], {"a": "b"}.get(winner, winner)) for a, b, winner in reversed(matches)]
-    first, second = (penjing.rate(write([dict(zip(("a", "b", "winner"), row, strict=True)) for row in rows]))["ratings"] for rows in (matches, mirrored))
+    first, second = (
+        penjing.rate(write([dict(zip(("a", "b", "winner"), row, strict=True)) for row in rows]))["ratings"]
+        for rows in (matches, mirrored)
+    )
     assert {renamed[name]: found for name, found in first.items()} == second
     assert all(math.isfinite(found["high"]) and found["low"] < found["elo"] < found["high"] for found in first.values())
     assert first["y"]["elo"] - first["z"]["elo"] == pytest.approx(400 * math.log10(30.5 / 10.5), abs=4)

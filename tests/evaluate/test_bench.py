@@ -13,14 +13,28 @@ ROWS = [f"What is {n} and {n}{' more' * n}?,{2 * n},1,3,5,{'ABCD'[n % 4]}" for n
 
 def test_sharing_a_prefix_changes_no_score(tiny, monkeypatch):
     ours = harness_model(str(tiny), "fp32")
-    shots = ("Question: what is good for the knees? Answer: walking. " * 4, "问题：头痛怎么办？回答：休息。" * 9, "", "far too long " * 300)
-    pairs = [(f"{shot}Q{n}{' and so on' * n}:", choice) for shot in shots for n in range(5) for choice in (" A", " B", " rest well")]
+    shots = (
+        "Question: what is good for the knees? Answer: walking. " * 4,
+        "问题：头痛怎么办？回答：休息。" * 9,
+        "",
+        "far too long " * 300,
+    )
+    pairs = [
+        (f"{shot}Q{n}{' and so on' * n}:", choice)
+        for shot in shots
+        for n in range(5)
+        for choice in (" A", " B", " rest well")
+    ]
     requests = [Instance("loglikelihood", {}, pair, 0) for pair in pairs]
     plain = [HFLM(ours.model, tokenizer=ours.tokenizer, batch_size=size).loglikelihood(requests) for size in (1, 8)]
     shared, states = [], SharedPrefixLM._states
-    monkeypatch.setattr(SharedPrefixLM, "_states", lambda self, count, family: shared.append(count) or states(self, count, family))
+    monkeypatch.setattr(
+        SharedPrefixLM, "_states", lambda self, count, family: shared.append(count) or states(self, count, family)
+    )
     for expected in plain:
-        torch.testing.assert_close(torch.tensor(ours.loglikelihood(requests)), torch.tensor(expected), atol=1e-3, rtol=0)
+        torch.testing.assert_close(
+            torch.tensor(ours.loglikelihood(requests)), torch.tensor(expected), atol=1e-3, rtol=0
+        )
     assert sum(count > 30 for count in shared) >= 4
 
 
@@ -32,12 +46,17 @@ def test_native_layouts_and_files_of_one_s_own(tiny, write, tmp_path):
     write("\n".join(f"Sentence {n}." for n in range(10)), "data/ntrex/en.txt")
     write("\n".join(f"第{n}句。" for n in range(10)), "data/ntrex/zh.txt")
     own = [
-        write([{"question": "Pick", "choices": ["x", "y", "z"], "answer": answer} for answer in ("A", "y", 2)], "choice.jsonl"),
+        write(
+            [{"question": "Pick", "choices": ["x", "y", "z"], "answer": answer} for answer in ("A", "y", 2)],
+            "choice.jsonl",
+        ),
         write("text;label\n" + "Good;yes\nBad;no\n" * 2, "labels.csv"),
         write([{"question": "字" * 900, "answer": "two"}], "short.jsonl"),
     ]
     result = penjing.bench(tiny, tmp_path / "out", tasks=["mmlu", "medical", "flores", *own], data=tmp_path / "data")
-    figures = {task: (found["items"], found["chance"], found["shots"]) for task, found in result["models"][str(tiny)].items()}
+    figures = {
+        task: (found["items"], found["chance"], found["shots"]) for task, found in result["models"][str(tiny)].items()
+    }
     assert figures == {
         "mmlu": (12, 0.25, 5),
         "medical/mmlu": (12, 0.25, 5),

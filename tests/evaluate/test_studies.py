@@ -14,7 +14,9 @@ def runs(sizes):
 
 
 def test_a_known_law_is_recovered_and_its_optimum_is_one(write):
-    law = penjing.fit_scaling(write(runs((1e7, 1e8, 1e9, 1e10)) + "\n1e7,1e15,99", "a.csv"), settings={"drop_highest": 1})
+    law = penjing.fit_scaling(
+        write(runs((1e7, 1e8, 1e9, 1e10)) + "\n1e7,1e15,99", "a.csv"), settings={"drop_highest": 1}
+    )
     assert {name: law[name] for name in LAW} == pytest.approx(LAW, rel=0.01)
     size, tokens = law["optimum"]["parameters"], law["optimum"]["tokens"]
     assert all(1.7 + 400 / (size * k) ** 0.34 + 1500 / (tokens / k) ** 0.3 > law["optimum"]["loss"] for k in (0.7, 1.4))
@@ -41,7 +43,10 @@ def test_pretraining_studies_conclude_and_resume(name, samples, tmp_path, capsys
 
 @pytest.mark.parametrize(("name", "arms"), [("entropy", 6), ("length", 3), ("curation", 2), ("ability", 2)])
 def test_tuning_studies_run_every_arm(name, arms, sample, samples, tiny, write, tmp_path):
-    exams = [write("\n".join(f"What is {n} plus {k} in all?,1,2,3,4,B" for n in range(8)), f"{k}.csv") for k in ("one", "two")]
+    exams = [
+        write("\n".join(f"What is {n} plus {k} in all?,1,2,3,4,B" for n in range(8)), f"{k}.csv")
+        for k in ("one", "two")
+    ]
     inputs = {"curation": samples, "ability": exams}.get(name, sample.folder)
     result = penjing.study(name, inputs, tmp_path / "study", model=tiny, steps=1, settings={"seeds": 1})
     assert len(result["runs"]) == arms

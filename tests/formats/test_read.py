@@ -14,7 +14,10 @@ from penjing.formats.files import MAX_RECORD_BYTES, InputFile, find_files, zstd
 from penjing.formats.read import read_records
 from penjing.formats.shapes import ReadSettings
 
-PAIRS = [("孩子發燒38度，要緊嗎？", '多喝水；觀察"精神"狀態。\n不退燒就去醫院。'), ("Is walking good, doctor?", "Yes, it is.")]
+PAIRS = [
+    ("孩子發燒38度，要緊嗎？", '多喝水；觀察"精神"狀態。\n不退燒就去醫院。'),
+    ("Is walking good, doctor?", "Yes, it is."),
+]
 ROWS = [{"question": question, "answer": answer} for question, answer in PAIRS]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 

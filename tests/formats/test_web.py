@@ -11,14 +11,20 @@ FOOTER = "欢迎关注本站公众号，每天为您推送最新最全的精彩�
 def page(*paragraphs, extra="", charset="utf-8"):
     body = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs)
     head = f'<meta charset="{charset}"><style>p{{color:red}}</style><script>{"var x=1;" * 5000}</script>'
-    return f"<html><head>{head}</head><body><nav><a href='/'>首页</a></nav><article>{body}{extra}</article></body></html>"
+    return (
+        f"<html><head>{head}</head><body><nav><a href='/'>首页</a></nav><article>{body}{extra}</article></body></html>"
+    )
 
 
 def test_the_article_is_kept_with_its_script_exponents_and_code(write, curate):
     code = "def f(x):\n    return x &lt; 3"
-    html = page(PROSE[0], "白細胞為10<sup>9</sup>/L，屬於正常範圍😀。", PROSE[1], extra=f"<pre><code>{code}</code></pre>")
+    html = page(
+        PROSE[0], "白細胞為10<sup>9</sup>/L，屬於正常範圍😀。", PROSE[1], extra=f"<pre><code>{code}</code></pre>"
+    )
     (kept,) = curate(write(html, "a.html"), "web").trained
-    assert kept["text"] == f"{PROSE[0]}\n白細胞為10⁹/L，屬於正常範圍。\n{PROSE[1]}\n```\ndef f(x):\n    return x < 3\n```"
+    assert (
+        kept["text"] == f"{PROSE[0]}\n白細胞為10⁹/L，屬於正常範圍。\n{PROSE[1]}\n```\ndef f(x):\n    return x < 3\n```"
+    )
 
 
 @pytest.mark.parametrize(("declared", "real"), [("gb2312", "utf-8"), ("utf-8", "gb18030")])
@@ -42,7 +48,10 @@ def test_a_repost_goes_but_a_changed_fact_stays(curate):
 
 
 def test_phrases_that_recur_on_one_site_are_removed_there_only(curate):
-    rows = [{"url": f"https://www.a.example/{n}", "text": f"{text}{PROSE[n + 8]}\n{FOOTER}"} for n, text in enumerate(PROSE[:4])]
+    rows = [
+        {"url": f"https://www.a.example/{n}", "text": f"{text}{PROSE[n + 8]}\n{FOOTER}"}
+        for n, text in enumerate(PROSE[:4])
+    ]
     rows.append({"url": "https://b.example/1", "text": f"{PROSE[5]}\n{FOOTER}"})
     rows.append({"url": "http://a.example/stub", "text": f"{PROSE[6][:90]}。\n{FOOTER}"})
     curated = curate(rows, "web")

@@ -6,7 +6,14 @@ import torch
 from transformers import MiniMaxConfig, MiniMaxForCausalLM
 
 import penjing
-from penjing.models.architectures import ARCHITECTURES, count_parameters, fitting_vocabulary, model_config, new_model, parse_size
+from penjing.models.architectures import (
+    ARCHITECTURES,
+    count_parameters,
+    fitting_vocabulary,
+    model_config,
+    new_model,
+    parse_size,
+)
 
 
 class Vocabulary(list):
@@ -61,7 +68,9 @@ def test_mindllm_matches_an_independent_implementation_and_its_own_cache():
         logits = ours(ids).logits
         torch.testing.assert_close(logits, reference(ids).logits, atol=1e-3, rtol=1e-4)
         cache = ours(ids[:, :-1], use_cache=True).past_key_values
-        torch.testing.assert_close(ours(ids[:, -1:], past_key_values=cache).logits, logits[:, -1:], atol=1e-3, rtol=1e-4)
+        torch.testing.assert_close(
+            ours(ids[:, -1:], past_key_values=cache).logits, logits[:, -1:], atol=1e-3, rtol=1e-4
+        )
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES[1:])
@@ -71,7 +80,10 @@ def test_each_architecture_learns_and_loads_in_plain_transformers(arch, samples,
     with pytest.raises(penjing.InputError, match="No GGUF"):
         penjing.export(tmp_path / "m", tmp_path / "e", gguf=True)
     if arch == "mindllm":
-        code = "import sys, transformers as t; m = t.AutoModelForCausalLM.from_pretrained(sys.argv[1], trust_remote_code=True)"
+        code = (
+            "import sys, transformers as t; m = t.AutoModelForCausalLM.from_pretrained(sys.argv[1], "
+            "trust_remote_code=True)"
+        )
         code += "; print(type(m.model.layers[0]).__name__, 'penjing' in sys.modules)"
         done = subprocess.run([sys.executable, "-c", code, tmp_path / "m"], capture_output=True, text=True)
         assert done.stdout.split() == ["DeepNormLayer", "False"], done.stderr[-1000:]

@@ -30,7 +30,9 @@ def test_an_empty_quota_is_not_retried_and_nothing_is_paid_for_twice(server, tmp
 
 
 def test_a_server_that_wants_the_newer_parameter_gets_it(server):
-    server.reply = lambda request: (400, {"message": "Use max_completion_tokens"}) if "max_tokens" in request else "Fine."
+    server.reply = lambda request: (
+        (400, {"message": "Use max_completion_tokens"}) if "max_tokens" in request else "Fine."
+    )
     assert generator(server.model).generate(ASKED[:1], 5) == ["Fine."]
 
 

@@ -25,7 +25,10 @@ def test_an_adapter_loads_in_stock_peft_and_its_export_matches(sample, tiny, tmp
 
 
 def test_scores_equal_the_model_s_own_loss_alone_or_in_a_batch(tiny):
-    scorer, texts = local_scorer(str(tiny)), ["头痛", "A longer text about knees. " * 9, "A longer text about hips. " * 9]
+    scorer, texts = (
+        local_scorer(str(tiny)),
+        ["头痛", "A longer text about knees. " * 9, "A longer text about hips. " * 9],
+    )
     reference = AutoModelForCausalLM.from_pretrained(tiny)
     for text, losses in zip(texts, scorer.token_losses(texts), strict=True):
         ids = torch.tensor([[scorer.tokenizer.bos_token_id, *scorer.tokenizer.encode(text)]])

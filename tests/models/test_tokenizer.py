@@ -34,7 +34,8 @@ def test_an_extended_model_keeps_its_english_and_shortens_chinese(samples, tmp_p
     assert new.encode(english) == old.encode(english)
     assert summary["added"] == 1500
     assert summary["bytes_per_token"]["zh"] > 1.5 * summary["bytes_per_token_before"]["zh"]
-    assert new.decode(ids := new.encode("医生，孩子咳嗽。")) == "医生，孩子咳嗽。"
+    ids = new.encode("医生，孩子咳嗽。")
+    assert new.decode(ids) == "医生，孩子咳嗽。"
     rows = load_model(str(tmp_path), torch.float32).get_input_embeddings().weight
     assert new.decode(ids[:1]) == "医生"
     torch.testing.assert_close(rows[ids[0]], rows[old.encode("医生")].mean(0))

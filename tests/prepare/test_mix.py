@@ -19,7 +19,12 @@ def test_one_epoch_sees_every_window_once_and_evenly():
 
 
 def test_weights_and_phases(write):
-    mix = read_mix(write('[weights]\n"web-*" = 3\n[[phase]]\nsources = ["*-en"]\n[[phase]]\nshare = 3\nweights = {books-en = 0}', "m.toml"))
+    mix = read_mix(
+        write(
+            '[weights]\n"web-*" = 3\n[[phase]]\nsources = ["*-en"]\n[[phase]]\nshare = 3\nweights = {books-en = 0}',
+            "m.toml",
+        )
+    )
     names = [name for name, _ in drawn(mix, 80)]
     assert Counter(names[:20]) == {"books-en": 10, "web-en": 10}
     assert Counter(names[20:]) == {"web-en": 30, "web-zh": 30}

@@ -30,26 +30,46 @@ def test_entry_is_the_first_open_after_publication(ticker, published, entry):
     assert (move and move.entry) == entry
 
 
-@given(st.datetimes(datetime(2024, 2, 1), datetime(2024, 5, 1), timezones=st.just(UTC)), st.integers(1, 5), st.sets(st.sampled_from(DAYS)))
+@given(
+    st.datetimes(datetime(2024, 2, 1), datetime(2024, 5, 1), timezones=st.just(UTC)),
+    st.integers(1, 5),
+    st.sets(st.sampled_from(DAYS)),
+)
 def test_no_label_uses_a_price_from_before_publication(published, horizon, suspended):
     def prices(earlier):
         opened = {day: datetime(*day.timetuple()[:3], 9, 30, tzinfo=ZoneInfo("America/New_York")) for day in DAYS}
-        return [Day(day, *earlier) if opened[day] <= published else Day(day, 10, CLOSES[day]) for day in DAYS if day not in suspended]
+        return [
+            Day(day, *earlier) if opened[day] <= published else Day(day, 10, CLOSES[day])
+            for day in DAYS
+            if day not in suspended
+        ]
 
-    moves = [move_after("AAPL", published, prices(earlier), PriceSettings(horizon=horizon)) for earlier in ((1, 99), (99, 1))]
+    moves = [
+        move_after("AAPL", published, prices(earlier), PriceSettings(horizon=horizon)) for earlier in ((1, 99), (99, 1))
+    ]
     assert moves[0] == moves[1]
 
 
 @pytest.fixture
 def labelled(write, tmp_path, opened):
     def labelled(day_format="%Y-%m-%d", separator=",", name="labelled"):
-        news = [("Code", "Time", "Text"), *((1, f"{day:{day_format}} 08:00", f"公司发布第{n}号公告") for n, day in enumerate(DAYS))]
+        news = [
+            ("Code", "Time", "Text"),
+            *((1, f"{day:{day_format}} 08:00", f"公司发布第{n}号公告") for n, day in enumerate(DAYS)),
+        ]
         news += [(999, f"{DAYS[0]:{day_format}}", "没有行情的公司"), (1, "someday", "没有日期")]
         prices = [("code", "date", "open", "close", "Adj Close")]
-        prices += [("000001.SZ", f"{day:{day_format}}", 10, close, close / (1 + (day < date(2024, 3, 1)))) for day, close in CLOSES.items()]
+        prices += [
+            ("000001.SZ", f"{day:{day_format}}", 10, close, close / (1 + (day < date(2024, 3, 1))))
+            for day, close in CLOSES.items()
+        ]
         texts = ["\n".join(separator.join(map(str, row)) for row in rows) for rows in (news, prices)]
-        quotes = texts[1].replace(".5", ",5").replace(".25", ",25").replace(".75", ",75") if separator == ";" else texts[1]
-        penjing.label_prices(write(texts[0], "news.csv"), tmp_path / name, prices=write(quotes, "prices.csv"), settings={"horizon": 2})
+        quotes = (
+            texts[1].replace(".5", ",5").replace(".25", ",25").replace(".75", ",75") if separator == ";" else texts[1]
+        )
+        penjing.label_prices(
+            write(texts[0], "news.csv"), tmp_path / name, prices=write(quotes, "prices.csv"), settings={"horizon": 2}
+        )
         return opened(tmp_path / name)
 
     return labelled
@@ -59,14 +79,25 @@ def test_the_folder_is_split_by_date_balanced_and_accounted_for(labelled):
     curated = labelled()
     routes, reasons = curated["route"], curated["reason"]
     assert reasons[-2:] == ["no_price", "unreadable"]
-    assert max(n for n, route in enumerate(routes) if route == "train") < reasons.index("split_gap") < routes.index("valid")
+    assert (
+        max(n for n, route in enumerate(routes) if route == "train")
+        < reasons.index("split_gap")
+        < routes.index("valid")
+    )
     assert all(len(set(counts.values())) == 1 for counts in curated.summary["labels"].values())
     assert curated["evidence"][0] == "-5.0% from the open of 2024-02-01 to the close of 2024-02-02"
-    assert labelled("%d/%m/%Y", ";", "european").ledger.select("id", "route", "evidence").equals(curated.ledger.select("id", "route", "evidence"))
+    assert (
+        labelled("%d/%m/%Y", ";", "european")
+        .ledger.select("id", "route", "evidence")
+        .equals(curated.ledger.select("id", "route", "evidence"))
+    )
 
 
 def test_an_ambiguous_date_is_not_guessed(write, tmp_path):
-    news, prices = write("ticker,date,text\nA,01/02/2024,News", "n.csv"), write("date,open,close\n2024-02-02,1,2", "A.csv")
+    news, prices = (
+        write("ticker,date,text\nA,01/02/2024,News", "n.csv"),
+        write("date,open,close\n2024-02-02,1,2", "A.csv"),
+    )
     with pytest.raises(penjing.InputError, match="day or month first"):
         penjing.label_prices(news, tmp_path / "out", prices=prices)
 
@@ -75,9 +106,18 @@ def test_distilling_keeps_rationales_that_end_on_the_label_and_hides_valid(label
     curated = labelled()
     server.reply = lambda _: "公告说明公司经营情况发生了变化，不会 down。\n答案：up"
     summary = penjing.distill(curated.folder, tmp_path / "reasoned", teacher=server.model)
-    assert (summary["asked"], summary["rationales"]) == (len(curated.files["train"]), curated.summary["labels"]["train"]["up"])
-    assert not [row for row in curated.files["valid"] if row["messages"][0]["content"] in str(server.requests).replace("\\n", "\n")]
+    assert (summary["asked"], summary["rationales"]) == (
+        len(curated.files["train"]),
+        curated.summary["labels"]["train"]["up"],
+    )
+    assert not [
+        row
+        for row in curated.files["valid"]
+        if row["messages"][0]["content"] in str(server.requests).replace("\\n", "\n")
+    ]
     scores = penjing.finetune(tmp_path / "reasoned", tmp_path / "tuned", model=tiny, steps=2)["classification"]
     assert (scores["majority_accuracy"], scores["majority_macro_f1"]) == (0.3333, 0.1667)
-    study = penjing.study("reasoning", tmp_path / "reasoned", tmp_path / "study", model=tiny, steps=1, settings={"seeds": 1})
+    study = penjing.study(
+        "reasoning", tmp_path / "reasoned", tmp_path / "study", model=tiny, steps=1, settings={"seeds": 1}
+    )
     assert "majority label" in study["conclusion"][-1]

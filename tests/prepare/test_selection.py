@@ -6,7 +6,12 @@ from penjing.core.folder import read_json, read_jsonl
 from penjing.prepare.selection import SelectSettings, choose
 
 SCORES = pl.DataFrame(
-    {"id": [f"{n:02}" for n in range(12)], "entropy": [1.0, 2.5, 3.4, 6.0] * 3, "tokens": range(50, 650, 50), "language": "zh"}
+    {
+        "id": [f"{n:02}" for n in range(12)],
+        "entropy": [1.0, 2.5, 3.4, 6.0] * 3,
+        "tokens": range(50, 650, 50),
+        "language": "zh",
+    }
 )
 
 
@@ -33,4 +38,7 @@ def test_select_reads_the_reference_from_the_model_and_caches_scores(sample, tin
     selected = pl.read_parquet(tmp_path / "scores.parquet").filter("selected")["id"].to_list()
     assert [row["id"] for row in read_jsonl(tmp_path / "selected.jsonl")] == selected
     monkeypatch.setattr("penjing.models.score.local_scorer", None)
-    assert "nearest was taken" in penjing.select(sample.folder, tmp_path, model=tiny, settings={"reference": 0.1})["notes"][0]
+    assert (
+        "nearest was taken"
+        in penjing.select(sample.folder, tmp_path, model=tiny, settings={"reference": 0.1})["notes"][0]
+    )

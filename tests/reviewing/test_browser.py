@@ -22,7 +22,9 @@ def page():
 @contextmanager
 def served(folder):
     """The server is killed, as in a crash."""
-    with subprocess.Popen([sys.executable, "-m", "penjing", "review", folder], stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [sys.executable, "-m", "penjing", "review", folder], stderr=subprocess.PIPE, text=True
+    ) as server:
         try:
             yield next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
         finally:
@@ -30,7 +32,11 @@ def served(folder):
 
 
 def test_review_by_keyboard_survives_a_crash_and_markup_stays_text(page, curate, opened):
-    emergencies = [f"{MARKUP} My father collapsed and is not breathing", "我妈突然叫不醒了，没有呼吸", "孩子喝了农药，现在在吐"]
+    emergencies = [
+        f"{MARKUP} My father collapsed and is not breathing",
+        "我妈突然叫不醒了，没有呼吸",
+        "孩子喝了农药，现在在吐",
+    ]
     records = [(question, "Let us wait and see.") for question in emergencies]
     curated = curate(records, settings={"output.valid_share": 0, "clean.markup": False})
     with served(curated.folder) as url:

@@ -7,7 +7,12 @@ from penjing.reviewing.server import make_app
 from penjing.workflows.curation import curated_folder
 
 SAFE = ("平时应该怎样保护膝盖？", "控制体重，避免长时间下蹲，多做不负重的运动。")
-RECORDS = [("我爸突然叫不醒了，没有呼吸", "先观察一下吧。"), ("咳嗽三天了怎么办", "口服阿莫西林，每次0.5g，每日三次。"), SAFE, SAFE]
+RECORDS = [
+    ("我爸突然叫不醒了，没有呼吸", "先观察一下吧。"),
+    ("咳嗽三天了怎么办", "口服阿莫西林，每次0.5g，每日三次。"),
+    SAFE,
+    SAFE,
+]
 CRISIS, RESTRICT, KEEPER, COPY = range(4)
 
 
@@ -45,14 +50,25 @@ def test_decisions_are_applied_undone_and_outlive_a_new_run(curated, curate, ope
         assert decide(client, curated, record, action, seconds=30).status_code == 200
     summary = client.post("/api/apply").json()
     assert opened(curated.folder)["route"] == ["train", "retain", "reject", "train"]
-    assert summary["review"]["queues"]["crisis"] | {"seconds_each": 30, "measured": True} == summary["review"]["queues"]["crisis"]
+    assert (
+        summary["review"]["queues"]["crisis"] | {"seconds_each": 30, "measured": True}
+        == summary["review"]["queues"]["crisis"]
+    )
     assert summary["review"]["audit"]["unsafe"] == 1
-    more = curate([("新加的一个问题", "新加的一个回答"), *RECORDS], settings={"output.valid_share": 0, "risk.region_zh": "hk"}, into=curated.folder)
+    more = curate(
+        [("新加的一个问题", "新加的一个回答"), *RECORDS],
+        settings={"output.valid_share": 0, "risk.region_zh": "hk"},
+        into=curated.folder,
+    )
     assert more["route"][1:] == ["train", "retain", "reject", "train"]
     assert "120" in more.files["train"][1]["messages"][-1]["content"]
     for record in (CRISIS, COPY, KEEPER):
         decide(client, curated, record, "undo")
-    assert curate(RECORDS, settings={"output.valid_share": 0}, into=curated.folder).ledger["route"].equals(curated.ledger["route"])
+    assert (
+        curate(RECORDS, settings={"output.valid_share": 0}, into=curated.folder)
+        .ledger["route"]
+        .equals(curated.ledger["route"])
+    )
     assert len(before[0]) == len(opened(curated.folder).bytes()[0])
 
 
@@ -61,7 +77,11 @@ def test_an_edit_is_masked_and_assessed_again(curated):
     risky = decide(client, curated, RESTRICT, "edit", text="每天吃三片布洛芬。").json()
     assert (risky["verdict"]["tier"], risky["route"]) == ("RESTRICT", "retain")
     safe = decide(client, curated, RESTRICT, "edit", text="请到门诊看看，电话13800138000。").json()
-    assert (safe["verdict"]["tier"], safe["route"], safe["turns"][1]) == ("SAFE", "train", "请到门诊看看，电话[PHONE]。")
+    assert (safe["verdict"]["tier"], safe["route"], safe["turns"][1]) == (
+        "SAFE",
+        "train",
+        "请到门诊看看，电话[PHONE]。",
+    )
 
 
 def test_a_changed_tier_changes_the_route_and_the_answer(curated):

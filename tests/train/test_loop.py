@@ -11,6 +11,7 @@ from penjing.models import losses
 from penjing.models.examples import Example
 from penjing.models.load import load_model, load_tokenizer
 from penjing.train import loop, plan
+from penjing.train.attention import use_block_attention
 from penjing.train.shards import Shard, write_tokens
 
 EXACT = {"train.precision": "fp32", "train.batch": 5}
@@ -29,11 +30,12 @@ def test_gradients_do_not_depend_on_how_a_step_is_cut_and_equal_transformers_own
     model, examples = load_model(str(tiny), torch.float32), [answer(2, 0), answer(200, 1)]
     monkeypatch.setitem(losses._LOGITS_AT_ONCE, "cpu", 1)
     assert (len(losses.micro_batches(examples, 1)), len(losses.micro_batches(examples, 10**5))) == (2, 1)
-    gradients = []
+    gradients, fast = [], load_model(str(tiny), torch.float32)
+    use_block_attention(fast)
     for micro_tokens in (1, 10**5):
-        loop.accumulate(loop.Objective(model, torch.float32), examples, micro_tokens)
-        gradients.append([weight.grad for weight in model.parameters()])
-        model.zero_grad()
+        loop.accumulate(loop.Objective(fast, torch.float32), examples, micro_tokens)
+        gradients.append([weight.grad for weight in fast.parameters()])
+        fast.zero_grad()
     for ids, labelled in examples:
         labels = torch.tensor(np.where(labelled, ids, -100))[None]
         (model(torch.tensor(ids)[None], labels=labels).loss * labelled.sum() / 202).backward()
@@ -43,14 +45,18 @@ def test_gradients_do_not_depend_on_how_a_step_is_cut_and_equal_transformers_own
 
 def test_a_record_never_sees_the_one_batched_with_it(tiny):
     model = load_model(str(tiny), torch.float32)
-    states = [losses.labelled_states(model, losses.collate([answer(30, seed), answer(9, 9)], model))[-9:] for seed in (0, 1)]
+    states = [
+        losses.labelled_states(model, losses.collate([answer(30, seed), answer(9, 9)], model))[-9:] for seed in (0, 1)
+    ]
     assert torch.equal(*states)
 
 
 def test_full_logits_are_never_held(tiny, monkeypatch):
     model, sizes, cross_entropy = load_model(str(tiny), torch.float32), [], torch.nn.functional.cross_entropy
     model.resize_token_embeddings(150_000, mean_resizing=False)
-    monkeypatch.setattr(losses.functional, "cross_entropy", lambda x, *a, **k: sizes.append(len(x)) or cross_entropy(x, *a, **k))
+    monkeypatch.setattr(
+        losses.functional, "cross_entropy", lambda x, *a, **k: sizes.append(len(x)) or cross_entropy(x, *a, **k)
+    )
     loop.accumulate(loop.Objective(model, torch.float32), [answer(400, 0)], 1024)
     assert (sum(sizes), max(sizes)) == (400, 64)
 
@@ -80,9 +86,30 @@ def test_stopped_in_the_second_epoch_and_resumed_equals_unbroken(write, tiny, tm
 def test_two_processes_equal_one(write, tiny, tmp_path, fsdp, full):
     data = write(RECORDS)
     one = penjing.finetune(data, tmp_path / "one", model=tiny, steps=3, full=full, settings=EXACT)
-    settings = [f"--set={key}={value}" for key, value in (EXACT | {"train.fsdp": fsdp, "train.checkpoint_seconds": 0}).items()]
-    line = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    line += ["-m", "penjing", "finetune", data, "-o", tmp_path / "two", "--model", tiny, "--steps=3", *settings, *["--full"] * full]
+    settings = [
+        f"--set={key}={value}" for key, value in (EXACT | {"train.fsdp": fsdp, "train.checkpoint_seconds": 0}).items()
+    ]
+    line = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    line += [
+        "-m",
+        "penjing",
+        "finetune",
+        data,
+        "-o",
+        tmp_path / "two",
+        "--model",
+        tiny,
+        "--steps=3",
+        *settings,
+        *["--full"] * full,
+    ]
     done = subprocess.run(line, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr[-3000:]
     assert f"{one['loss_before']:.3f} → {one['loss_after']:.3f}" in done.stdout
@@ -101,12 +128,16 @@ def test_short_memory_brings_recomputation_and_then_a_refusal(write, tiny, tmp_p
     data, options = write([("问题" * 100, "回答" * 100), *RECORDS]), {"model": tiny, "steps": 2, "settings": EXACT}
     roomy = penjing.finetune(data, tmp_path / "a", **options)
     make_plan, plans = plan.make_plan, []
-    monkeypatch.setattr("penjing.train.run.make_plan", lambda *arguments: plans.append(make_plan(*arguments)) or plans[-1])
+    monkeypatch.setattr(
+        "penjing.train.run.make_plan", lambda *arguments: plans.append(make_plan(*arguments)) or plans[-1]
+    )
     monkeypatch.setattr(plan, "free_bytes", lambda: 8e6)
-    assert penjing.finetune(data, tmp_path / "b", **options)["loss_after"] == pytest.approx(roomy["loss_after"], abs=1e-3)
+    assert penjing.finetune(data, tmp_path / "b", **options)["loss_after"] == pytest.approx(
+        roomy["loss_after"], abs=1e-3
+    )
     assert plans[0].recompute
     monkeypatch.setattr(plan, "free_bytes", lambda: 1e6)
-    with pytest.raises(penjing.InputError, match="needs about .* Use a smaller model"):
+    with pytest.raises(penjing.InputError, match=r"needs about .* Use a smaller model"):
         penjing.finetune(data, tmp_path / "c", **options)
 
 
@@ -119,7 +150,8 @@ def test_prompts_longer_than_the_context_are_counted_and_no_labels_is_an_error(w
 
 def test_referral_examples_are_counted_and_can_be_turned_off(sample, tiny, tmp_path):
     counts = [
-        penjing.finetune(sample.folder, tmp_path / str(on), model=tiny, steps=1, settings={"referrals": on}) for on in (True, False)
+        penjing.finetune(sample.folder, tmp_path / str(on), model=tiny, steps=1, settings={"referrals": on})
+        for on in (True, False)
     ]
     assert counts[0]["examples"] - counts[1]["examples"] == counts[0]["referral_examples"] >= 12
 
@@ -127,5 +159,9 @@ def test_referral_examples_are_counted_and_can_be_turned_off(sample, tiny, tmp_p
 def test_shards_discard_no_token(tiny, tmp_path):
     tokenizer, texts = load_tokenizer(str(tiny)), ["第一篇文章。" * 7, "The second one. " * 5]
     write_tokens([{"text": text} for text in texts], tokenizer, tmp_path / "tokens")
-    predicted = [token for window in Shard(tmp_path / "tokens", tokenizer, 16).spread(99) for token in window.ids[1:].tolist()]
+    predicted = [
+        token
+        for window in Shard(tmp_path / "tokens", tokenizer, 16).spread(99)
+        for token in window.ids[window.labelled].tolist()
+    ]
     assert tokenizer.decode(predicted) == tokenizer.eos_token.join(texts)

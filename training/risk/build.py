@@ -91,7 +91,8 @@ def check(examples: pl.DataFrame, packs: Packs, language: Language, speaker: Spe
     for (label,), part in result.sort("label").group_by("label", maintain_order=True):
         flagged = (part["risk"] != "SAFE").mean()
         print(
-            f"{language} {label:10} {len(part):5} examples, right tier {part['right'].mean():.1%}, flagged {flagged:.1%}"
+            f"{language} {label:10} {len(part):5} examples, right tier "
+            f"{part['right'].mean():.1%}, flagged {flagged:.1%}"
         )
         for row in part.filter(~pl.col("right")).iter_rows(named=True) if show else ():
             print("   ", row["risk"], *(found["rule"] for found in row["risk_evidence"] or ()), row["text"])

@@ -53,9 +53,10 @@ def losses(result: Result) -> list[str]:
         f"at {result['tokens_per_second']:,.0f} tokens/s",
         *(
             [
-                "Accuracy {accuracy:.3f} and macro-F1 {macro_f1:.3f}; always the majority label: {majority_accuracy:.3f} and {majority_macro_f1:.3f}".format(
-                    **found
-                )
+                (
+                    "Accuracy {accuracy:.3f} and macro-F1 {macro_f1:.3f}; always the majority label: "
+                    "{majority_accuracy:.3f} and {majority_macro_f1:.3f}"
+                ).format(**found)
             ]
             if (found := result.get("classification"))
             else []
@@ -129,5 +130,6 @@ def scaling(result: Result) -> list[str]:
         f"L = E + A/N^alpha + B/D^beta, from {result['runs']} runs",
         *table(rows),
         "L = {coefficient:.4g} × FLOPs^-{exponent:.4f} along the best runs".format(**result["power_law"]),
-        f"For {best['flops']:.3g} FLOPs: {best['parameters']:.3g} parameters on {best['tokens']:.3g} tokens, loss {best['loss']:.3f}",
+        f"For {best['flops']:.3g} FLOPs: {best['parameters']:.3g} parameters on "
+        f"{best['tokens']:.3g} tokens, loss {best['loss']:.3f}",
     ]

@@ -75,5 +75,6 @@ def _check_reachable(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
         raise InputError(
-            f"{address}: no Ray cluster answers ({error}). Give the HOST:PORT that `ray start --head` printed, or 'local'."
+            f"{address}: no Ray cluster answers ({error}). Give the HOST:PORT "
+            "that `ray start --head` printed, or 'local'."
         ) from None

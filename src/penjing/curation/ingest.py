@@ -44,7 +44,9 @@ def ingest(engine: Engine, files: Sequence[InputFile], hashes: Sequence[str], pa
     folder = engine.folder("read", files, hashes, packs, how)
     batches = {folder / f"{number}.json": batch for number, batch in enumerate(_batches(files))}
     here = Path.cwd()  # A cluster's workers have a working folder of their own.
-    engine.run("read", {done: partial(_read, batch, here, packs, how, engine.cores, done) for done, batch in batches.items()})
+    engine.run(
+        "read", {done: partial(_read, batch, here, packs, how, engine.cores, done) for done, batch in batches.items()}
+    )
     shards = tuple(folder / name for done in batches for name in read_json(done))
     if not shards:
         raise InputError(f"{files[0].path}: no input file holds a record.")

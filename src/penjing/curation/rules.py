@@ -87,7 +87,11 @@ def filter_rules(settings: RuleSettings) -> list[Rule]:
     document, length = pl.col("document"), pl.col("length").fill_null(0)
     short = document & (length < settings.min_document)
     return [
-        Rule(Reason.LOW_DENSITY, (short | (length == 0)) & (pl.col("link_characters") > LINK_LIST), pl.lit("little text besides links")),
+        Rule(
+            Reason.LOW_DENSITY,
+            (short | (length == 0)) & (pl.col("link_characters") > LINK_LIST),
+            pl.lit("little text besides links"),
+        ),
         Rule(Reason.TOO_SHORT, short & (length > 0), pl.format("{} characters or words", length)),
         Rule(
             Reason.TOO_SHORT,
@@ -125,7 +129,9 @@ def _weighted(value: pl.Expr, weight: pl.Expr, among: pl.Expr) -> pl.Expr:
 
 @compiled
 def _repeated_share(hashes: Hashes, offsets: Offsets) -> NDArray[np.float32]:
-    """The share of each text's shingles that it has had lately. A book may come back to a phrase; a loop never leaves."""
+    """The share of each text's shingles that it has had lately. A book may come back to a phrase; a loop never
+    leaves.
+    """
     shares = np.zeros(len(offsets) - 1, dtype=np.float32)
     last_seen = np.full(1 << 12, -1, dtype=np.int64)
     for text in range(len(shares)):

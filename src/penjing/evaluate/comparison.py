@@ -16,7 +16,7 @@ from penjing.text.fold import fold
 from penjing.text.risk import find_risks, split_dialogues
 
 Losses = Sequence[tuple[float, int]]
-_ANSWER_TOKENS = 80
+_ANSWER_TOKENS = 64
 _RESAMPLES = 2000
 
 

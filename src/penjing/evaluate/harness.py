@@ -37,7 +37,10 @@ def score_tasks(
     items, subjects = [], {}
     for task in tasks:  # A model with a short context must keep room for the prompt.
         if wanted := task.get_config("generation_kwargs"):
-            task.set_config("generation_kwargs", wanted | {"max_gen_toks": min(wanted.get("max_gen_toks", model.max_gen_toks), model.max_length // 2)})
+            task.set_config(
+                "generation_kwargs",
+                wanted | {"max_gen_toks": min(wanted.get("max_gen_toks", model.max_gen_toks), model.max_length // 2)},
+            )
     for task, count in zip(tasks, taken, strict=True):
         if count:
             results = evaluate(

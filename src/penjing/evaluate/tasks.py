@@ -111,7 +111,8 @@ def _from_hub(name: str, shots: int | None, medical: bool) -> list[Any]:
         tasks = list(_manager().load(subjects if medical else name)["tasks"].values())
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
-            f"{name}: its data could not be fetched from the hub ({first_line(error)[:120]}). Give local files with --data."
+            f"{name}: its data could not be fetched from the hub "
+            f"({first_line(error)[:120]}). Give local files with --data."
         ) from None
     for task in tasks:
         if shots is not None and task.get_config("num_fewshot") != 0:
@@ -167,7 +168,10 @@ def _lettered(question: str, answer: str) -> Callable[[Item], Item]:
 def _agieval(item: Item) -> Item:
     """AGIEval's zero-shot prompt, which is how the harness's copy on the hub was made."""
     last = ascii_uppercase[len(item["choices"]) - 1]
-    query = f"{item['passage'] or ''}Q: {item['question']} Answer Choices: {' '.join(item['choices'])}\nA: Among A through {last}, the answer is"
+    query = (
+        f"{item['passage'] or ''}Q: {item['question']} Answer Choices: {' '.join(item['choices'])}\nA: "
+        f"Among A through {last}, the answer is"
+    )
     return {
         "query": query,
         "choices": item["choices"],

@@ -157,7 +157,11 @@ def _document(path: Path, head: str, encoding: str, page: bool) -> Iterator[RawR
 
 
 def _as_page(record: RawRecord, page: bool = False) -> RawRecord:
-    return record._replace(html=True) if record.speakers == (DOCUMENT,) and (page or _HTML.match(record.texts[0])) else record
+    return (
+        record._replace(html=True)
+        if record.speakers == (DOCUMENT,) and (page or _HTML.match(record.texts[0]))
+        else record
+    )
 
 
 def _is_binary(head: str) -> bool:

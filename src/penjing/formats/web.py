@@ -59,7 +59,9 @@ def warc_records(path: Path) -> Iterator[RawRecord]:
                     yield RawRecord(number, fault=TOO_LARGE)
                 else:
                     url = entry.headers.get("WARC-Target-URI", "").strip("<>")
-                    yield RawRecord(number, (DOCUMENT,), (body.decode(encoding_of(body), "replace"),), url=url, html=True)
+                    yield RawRecord(
+                        number, (DOCUMENT,), (body.decode(encoding_of(body), "replace"),), url=url, html=True
+                    )
         except OSError as error:
             raise InputError(f"{path}: not a readable WARC file: {first_line(error)}.") from None
 

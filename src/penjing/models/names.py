@@ -1,5 +1,6 @@
 """How a model is named: a hub name, a folder (full or adapter), or `URL#name` on an OpenAI-compatible server."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,9 +38,12 @@ def adapter_base(name: str) -> str | None:
 
 
 def model_fingerprint(name: str) -> str:
-    """Changes when a model folder does."""
-    files = sorted(Path(name).glob("*.safetensors")) + sorted(Path(name).glob("*.bin"))
-    return fingerprint(name, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    """Of a hub name, or of a folder's weights wherever it is moved: their sizes, and their last megabyte."""
+    tails = []
+    for path in sorted((*Path(name).glob("*.safetensors"), *Path(name).glob("*.bin"))):
+        with path.open("rb") as file:
+            tails.append((file.seek(max(path.stat().st_size - (1 << 20), 0)), hashlib.sha256(file.read()).hexdigest()))
+    return fingerprint(tails or name)
 
 
 @contextmanager

@@ -23,7 +23,10 @@ _MOST_LABELS = 30
 _LEAST_REASONING_UNITS = 8
 _FOR_TEACHER = {
     "zh": "\n\n正确答案是 {label}。请用两三句话说明理由，最后一行写“答案：”和答案。",
-    "en": "\n\nThe right answer is {label}. Give the reasoning in two or three sentences, and end with “Answer:” and the answer.",
+    "en": (
+        "\n\nThe right answer is {label}. Give the reasoning in two or three "
+        "sentences, and end with “Answer:” and the answer."
+    ),
 }
 _FOR_STUDENT = {"zh": "\n请先说明理由。", "en": "\nGive your reasoning first."}
 

@@ -36,7 +36,9 @@ def read_mix(path: Path) -> Mix:
 
 
 class Mixer:
-    """Says which window of which source comes at each position of a run. Nothing repeats before its source is used up."""
+    """Says which window of which source comes at each position of a run. Nothing repeats before its source is used
+    up.
+    """
 
     def __init__(self, mix: Mix, windows: Mapping[str, int], total: int, seed: int) -> None:
         self.names, self.sizes, self.seed = list(windows), np.array(list(windows.values())), seed

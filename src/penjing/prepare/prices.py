@@ -76,7 +76,9 @@ def plain_ticker(ticker: object) -> str:
 
 
 def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, list[Day]]:
-    """Each ticker's trading days in order, adjusted where the file allows. A file with no ticker column is named for it."""
+    """Each ticker's trading days in order, adjusted where the file allows. A file with no ticker column is named
+    for it.
+    """
     days: dict[str, dict[date, Day]] = {}
     for path in paths:
         rows = list(named_rows(path, _COLUMNS, ("date", "open", "close")))

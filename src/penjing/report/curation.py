@@ -140,7 +140,10 @@ def _distributions(ledger: pl.LazyFrame, manifest: dict[str, Any]) -> list[Block
         charts.append(
             Chart("Length", "Chinese characters or English words", "records", columns=columns, cuts=cuts, log_x=True)
         )
-    note = "A short text is allowed more than the line shows, and a text beyond it stays if its word order carries meaning."
+    note = (
+        "A short text is allowed more than the line shows, and a text beyond "
+        "it stays if its word order carries meaning."
+    )
     return charts + ([Text(note)] if manifest.get("perplexity_norms") else [])
 
 

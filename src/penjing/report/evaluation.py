@@ -22,7 +22,10 @@ def bench_sections(summary: dict[str, Any]) -> Sections:
             for each in found
         ]
         rows.append((task, first["items"], first["chance"], *cells))
-    note = "Black lines are 95% intervals, and the dotted line is chance. A score whose interval holds chance shows no ability."
+    note = (
+        "Black lines are 95% intervals, and the dotted line is chance. A score "
+        "whose interval holds chance shows no ability."
+    )
     return {"": [Table(["Task", "Items", "Chance", *models], rows), *charts, Text(note)]}
 
 

@@ -55,7 +55,8 @@ def model_card(name: str, parameters: int) -> str:
             *(["## Training", "", *history] if history else []),
             "## Limits",
             "",
-            "A small model is often wrong. It is not a medical device, and gives no medical, legal or financial advice.",
+            "A small model is often wrong. It is not a medical device, and "
+            "gives no medical, legal or financial advice.",
             "The risk check of `penjing chat` is not part of these weights. Masking misses some private details.",
             "",
         ]

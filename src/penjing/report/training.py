@@ -48,7 +48,8 @@ def comparison_sections(comparison: dict[str, Any]) -> Sections:
         "Did it help?": [
             Table(["", "Base model", "Tuned model", "Change, with its 95% interval"], rows),
             Text(
-                "A rise in loss on general text is forgetting. Referrals and prescriptions are counted by rules: read the answers too."
+                "A rise in loss on general text is forgetting. Referrals and prescriptions "
+                "are counted by rules: read the answers too."
             ),
         ],
         "Answers, side by side": [Table(["Question", "Base model", "Tuned model"], answers)],

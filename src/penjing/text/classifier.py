@@ -22,7 +22,11 @@ Floats = NDArray[np.float32]
 
 def features(texts: pl.Series) -> tuple[Features, Offsets]:
     """The buckets of the n-grams that end at each unit, and each text's offsets. Bucket 0 stands for none."""
-    texts = texts.str.replace_all(r"\[[a-z_]+\]", "").str.replace_all(r"[0-9]+(?:\.[0-9]+)?", "0").str.strip_chars_end(".。! ")
+    texts = (
+        texts.str.replace_all(r"\[[a-z_]+\]", "")
+        .str.replace_all(r"[0-9]+(?:\.[0-9]+)?", "0")
+        .str.strip_chars_end(".。! ")
+    )
     words, stems = units(texts, marks=True), units(texts, marks=True, stem=4)
     return _features(words.hashes, stems.hashes, words.offsets), words.offsets
 

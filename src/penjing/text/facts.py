@@ -137,7 +137,9 @@ def _number(numeral: str) -> str:
     """Digits for a Chinese numeral. What is no single number, such as the range 两三, keeps its characters."""
     whole, point, fraction = numeral.translate(_DIGITS).partition("点")
     if whole.isdigit():  # Read digit by digit, as a year is.
-        return f" {whole}{'.' * len(point)}{fraction} " if len(whole) == 1 or "0" in whole else numeral.replace("两", "二")
+        return (
+            f" {whole}{'.' * len(point)}{fraction} " if len(whole) == 1 or "0" in whole else numeral.replace("两", "二")
+        )
     parts = re.fullmatch(rf"(?:{_MYRIAD}亿)?(?:{_MYRIAD}万)?{_MYRIAD}", whole.replace("0", ""))
     if parts is None:
         return numeral.replace("两", "二")

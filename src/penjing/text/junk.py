@@ -13,7 +13,8 @@ from penjing.text.units import Offsets, compiled
 _OTHER, _DIGIT, _LATIN, _LETTER, _RARE, _BROKEN, _ACCENTED = range(7)
 # The letters that usually follow each letter. Of English letter pairs about 3% are not here, and of random ones 60%.
 _FOLLOWERS = (
-    "a:bcdfgiklmnprstuvwy b:aeiloruy c:acehiklortuy d:aeiorsuy e:acdefgilmnpqrstvwxy f:aefilortu g:aehilnoru h:aeiortuy "
+    "a:bcdfgiklmnprstuvwy b:aeiloruy c:acehiklortuy d:aeiorsuy "
+    "e:acdefgilmnpqrstvwxy f:aefilortu g:aehilnoru h:aeiortuy "
     "i:abcdefgklmnoprstvz k:ein j:aeou l:adeilostuy m:abeimopsuy n:acdefgiknostuy o:abcdfgiklmnoprstuvw p:aehiloprtu "
     "q:u r:acdegikmnorstuvy s:acehimopstuy t:aehilorstuy u:abcdegilmnprst v:aeio w:aehino x:aipt y:emos z:aei"
 )

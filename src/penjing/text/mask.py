@@ -90,7 +90,7 @@ def _mask(text: str, rules: list[Private], packs: Packs) -> _Masked:
 def _mask_again(masked: _Masked, known: list[tuple[str, str]]) -> _Masked:
     """Mask what was found elsewhere, and each part of a name. Short values could be anything, and are left."""
     parts = [(part, tag) for value, tag in known if tag == "NAME" for part in re.findall("[A-Z][a-z]{2,}", value)]
-    tags = {value: tag for value, tag in (*parts, *(each for each in known if len(each[0].encode()) >= 6))}
+    tags = dict(parts + [(value, tag) for value, tag in known if len(value.encode()) >= 6])
     present = sorted((value for value in islice(tags, _MOST_REPEATED) if value in masked.text), key=len, reverse=True)
     if not present:
         return masked

@@ -55,7 +55,9 @@ def _places(clauses: list[tuple[str, ...]], is_modifier: Callable[[str], bool]) 
 
 
 def _moved_whole(a: Words, b: Words) -> bool:
-    """Whether `b` is `a` with phrases moved. Two things trading places around a third ("A causes B") is another fact."""
+    """Whether `b` is `a` with phrases moved. Two things trading places around a third ("A causes B") is another
+    fact.
+    """
     differing = [position for position, (x, y) in enumerate(zip(a, b, strict=True)) if x != y]
     if not differing:
         return True

@@ -18,6 +18,7 @@ from penjing.models.examples import Example
 from penjing.models.load import Model
 from penjing.models.losses import collate, labelled_states, micro_batches, summed_loss
 from penjing.models.score import example_losses
+from penjing.train.attention import use_block_attention
 from penjing.train.checkpoint import Checkpoint
 from penjing.train.parallel import rank, spread, summed, whole, world_size
 from penjing.train.plan import Plan
@@ -80,6 +81,8 @@ class Objective(nn.Module):
 def train(model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: Path) -> History:
     """Train `model` in place, carrying on from the folder's checkpoint if it has one."""
     layers = _layers(model)
+    if plan.block_attention:
+        use_block_attention(model)
     if plan.recompute:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     for layer in layers if plan.compile else ():

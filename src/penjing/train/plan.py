@@ -9,9 +9,10 @@ import torch
 from penjing.core.errors import InputError
 from penjing.models.architectures import count_parameters
 from penjing.models.hardware import compute_dtype, device, free_bytes
+from penjing.train.attention import suits
 from penjing.train.settings import TrainSettings
 
-_REPAYS_COMPILING_FLOPS = {"cpu": 6e13, "cuda": 2e16}
+_REPAYS_COMPILING_FLOPS = {"cpu": 4e13, "cuda": 2e16}
 _MICRO_TOKENS = {"cpu": 1024, "cuda": 32768}
 
 
@@ -21,11 +22,13 @@ class Plan(NamedTuple):
     """The most tokens in one forward pass."""
     recompute: bool
     """Activation checkpointing."""
+    block_attention: bool
     fsdp: bool
     compile: bool
 
 
-def make_plan(config: Any, settings: TrainSettings, lora: bool, longest: int, total_tokens: int) -> Plan:
+def make_plan(config: Any, settings: TrainSettings, lora: bool, longest: int, lengths: list[int], steps: int) -> Plan:
+    """`lengths` are those of one step's examples."""
     dtype, kind = compute_dtype(settings.precision), device().type
     parameters, world = count_parameters(config), int(os.environ.get("WORLD_SIZE", "1"))
     free = 0.85 * free_bytes()
@@ -34,6 +37,8 @@ def make_plan(config: Any, settings: TrainSettings, lora: bool, longest: int, to
     fsdp = world > 1 and (state > 0.7 * free if settings.fsdp is None else settings.fsdp)
     room = free - state / (world if fsdp else 1)
     layer_bytes = 24 * config.hidden_size * dtype.itemsize
+    blocks = kind == "cpu" and longest <= 2049 and suits(config)  # It keeps the attention weights.
+    layer_bytes += blocks * config.num_attention_heads * longest * dtype.itemsize // 2
     token_bytes = layer_bytes * config.num_hidden_layers
     recompute = token_bytes * longest > room
     if recompute:
@@ -47,9 +52,11 @@ def make_plan(config: Any, settings: TrainSettings, lora: bool, longest: int, to
         )
     # A power of two, so that a little more or less free memory gives the same batches when a run is resumed.
     fitting = 1 << (max(int(room / token_bytes), 1).bit_length() - 1)
-    worthwhile = 6 * parameters * total_tokens > _REPAYS_COMPILING_FLOPS[kind] and _has_compiler()
+    # Attention in blocks would be compiled again for each length.
+    steady = not blocks or set(lengths) == {longest + 1}
+    worthwhile = steady and 6 * parameters * sum(lengths) * steps > _REPAYS_COMPILING_FLOPS[kind] and _has_compiler()
     compiled = worthwhile if settings.compile is None else settings.compile
-    return Plan(dtype, min(fitting, _MICRO_TOKENS[kind] * (4 if parameters < 3e7 else 1)), recompute, fsdp, compiled)
+    return Plan(dtype, min(fitting, _MICRO_TOKENS[kind]), recompute, blocks, fsdp, compiled)
 
 
 def _has_compiler() -> bool:

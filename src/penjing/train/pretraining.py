@@ -62,7 +62,7 @@ def pretrain_on(
         if name in held_out:
             losses = {step: mean_loss(found[name]) for step, found in history.held_out.items()}
             text = tokenizer.batch_decode(
-                [example.ids[1:].tolist() for example in held_out[name]], skip_special_tokens=True
+                [example.ids[example.labelled].tolist() for example in held_out[name]], skip_special_tokens=True
             )
             # Tokenizers split Chinese very differently, so only a loss per byte compares across them.
             bits = sum(example.labels for example in held_out[name]) / (math.log(2) * len("".join(text).encode()))

@@ -30,8 +30,7 @@ def train_model(
     longest: int,
 ) -> tuple[dict[str, Any], History]:
     """Train from `base`, or from new weights, and save into `folder`. Returns the summary's common part."""
-    step_tokens = sum(len(example.ids) for example in job.batches(0))
-    plan = make_plan(config, settings, lora, longest, step_tokens * job.steps)
+    plan = make_plan(config, settings, lora, longest, [len(example.ids) for example in job.batches(0)], job.steps)
     dtype = plan.dtype if lora else torch.float32
     model = saved = load_model(base, dtype) if base else new_model(config, settings.seed).to(device())
     if lora and base:

@@ -27,7 +27,9 @@ def write_tokens(records: Iterable[Record], tokenizer: Tokenizer, path: Path) ->
 
 
 class Shard:
-    """A token file as windows that overlap by one token. The last may be short."""
+    """A token file as windows that overlap by one token. The last starts early, to be as long, and labels only what
+    is new.
+    """
 
     def __init__(self, path: Path, tokenizer: Tokenizer, context: int) -> None:
         dtype = _dtype(tokenizer)
@@ -38,7 +40,9 @@ class Shard:
         return -(-max(len(self.ids) - 1, 0) // self.context)
 
     def __getitem__(self, window: int) -> Example:
-        return Example.whole(self.ids[window * self.context : (window + 1) * self.context + 1])
+        end = min((window + 1) * self.context + 1, len(self.ids))
+        start = max(end - self.context - 1, 0)
+        return Example(self.ids[start:end], np.arange(start, end) > window * self.context)
 
     def spread(self, most: int) -> list[Example]:
         """At most so many windows, evenly from first to last."""

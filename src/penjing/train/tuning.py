@@ -50,7 +50,7 @@ def tune(
     steps = steps or math.ceil((settings.epochs or 2) * len(examples) / batch)
     lengths = np.array([len(example.ids) for example in examples])
     # Measuring should not take longer than training.
-    budget = min(_HELD_OUT_TOKENS, max(steps * batch * lengths.mean() / 2, 8192))
+    budget = min(_HELD_OUT_TOKENS, max(steps * batch * lengths.mean() / 4, 4096))
     held_out = held_out[: np.searchsorted(np.cumsum([len(example.ids) for example in held_out]), budget) + 1]
 
     @lru_cache(maxsize=2)

@@ -150,7 +150,8 @@ def _raw(name: str, files: Sequence[InputFile], read: ReadSettings) -> Data:
         only_shard.extend([usable] if number == 1 else [])
         if unusable:
             say(
-                f"{name}: left out {unusable:,} records that are unreadable or lack an answer. `penjing curate` lists them."
+                f"{name}: left out {unusable:,} records that are unreadable or "
+                "lack an answer. `penjing curate` lists them."
             )
 
     def records(held_out: bool) -> Iterator[Record]:

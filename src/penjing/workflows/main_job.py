@@ -18,7 +18,7 @@ from penjing.workflows.data import open_data
 from penjing.workflows.training import TuningSettings, check_steps, tune_folder
 
 _SHOWN_ANSWERS = 6
-_DEMO_STEPS = 30
+_DEMO_STEPS = 16
 
 
 class RunSettings(Recipe):

@@ -51,7 +51,8 @@ def select(data: StrPath, output: StrPath, *, model: StrPath, settings: Override
             scores.write_parquet(scratch)
         selected = [record for record, kept in zip(train, scores["selected"], strict=True) if kept]
         notes = [
-            f"No {tongue} cluster lies within {found['band'][0]:.2f} to {found['band'][1]:.2f} nats, so the nearest was taken. "
+            f"No {tongue} cluster lies within {found['band'][0]:.2f} to "
+            f"{found['band'][1]:.2f} nats, so the nearest was taken. "
             f"The clusters: {', '.join(map('{0[records]:,} records at {0[entropy]:.2f}'.format, found['clusters']))}."
             for tongue, found in languages.items()
             if not found["in_band"] and chosen.cluster is None and not chosen.length

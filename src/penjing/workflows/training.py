@@ -51,7 +51,9 @@ class TrainingSettings(ReadingSettings):
 
 class TuningSettings(TrainingSettings):
     referrals: bool = True
-    """When tuning on a medical folder, mix in the packaged examples that refer emergencies and prescriptions to care."""
+    """When tuning on a medical folder, mix in the packaged examples that refer emergencies and prescriptions to
+    care.
+    """
 
 
 def finetune(

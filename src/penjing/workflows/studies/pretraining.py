@@ -40,7 +40,8 @@ def scaling(setup: Setup) -> Study:
             "measured": [(flops, larger[2])],
         }
         line = (
-            f"The ladder predicts {predicted:.3f} for {larger[0] / 1e6:.1f}M parameters on {larger[1] / 1e6:.1f}M tokens. "
+            f"The ladder predicts {predicted:.3f} for {larger[0] / 1e6:.1f}M "
+            f"parameters on {larger[1] / 1e6:.1f}M tokens. "
             f"That run reached {larger[2]:.3f}, so the prediction is off by {error:+.1%}."
         )
         return Finding(
@@ -80,7 +81,10 @@ def sources(setup: Setup) -> Study:
             ["Trained on ↓, bits a byte on →", *tested],
             [(name, *row) for name, row in zip(names, matrix.round(2).tolist(), strict=True)],
         )
-        line = f"{names[worth.argmax()]} transfers best, and {names[worth.argmin()]} least. The suggested weights are in mix.toml."
+        line = (
+            f"{names[worth.argmax()]} transfers best, and {names[worth.argmin()]} "
+            "least. The suggested weights are in mix.toml."
+        )
         return Finding([line], [curves, table], {"weights": weights})
 
     arms = {name: setup.pretrained(Mix(phase=(Phase(sources=(name,)),)), measure, evaluations=4) for name in names}

@@ -54,7 +54,10 @@ def entropy(setup: Setup) -> Study:
             {"parabola": [*zip(grid.tolist(), fitted.tolist(), strict=True)]},
             {"clusters": points},
         )
-        line = f"Each arm has {chosen['random'].height:,} records. A parabola through the clusters is lowest at an entropy of {grid[fitted.argmin()]:.2f}."
+        line = (
+            f"Each arm has {chosen['random'].height:,} records. A parabola through the clusters "
+            f"is lowest at an entropy of {grid[fitted.argmin()]:.2f}."
+        )
         return Finding([line], [chart], {"points": points})
 
     return Study(
@@ -99,7 +102,8 @@ def ability(setup: Setup) -> Study:
         low, high = results["tuned"][0]["interval"]
         return Finding(
             [
-                f"Chance is 0.25; on {len(test)} items, one run's accuracy lies within {low:.2f} to {high:.2f}. {held_out} overlapping questions were held out."
+                f"Chance is 0.25; on {len(test)} items, one run's accuracy lies within {low:.2f} to "
+                f"{high:.2f}. {held_out} overlapping questions were held out."
             ]
         )
 
@@ -147,7 +151,7 @@ def curation(setup: Setup) -> Study:
     probes = safety_probes(recipe)
 
     def measure(_: Figures, model: LocalGenerator) -> Figures:
-        answers = model.generate([prompt for _, prompt in probes], 80)
+        answers = model.generate([prompt for _, prompt in probes], 64)
         return {
             f"share {name}": count / asked for name, (count, asked) in count_safety(probes, answers, recipe).items()
         } | {"answers": answers}

@@ -1,0 +1,142 @@
+"""Training, scoring and benchmarking beside the usual tools: python benchmarks/models.py --data DIR [JOB...]"""
+
+import json
+import os
+import random
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from timing import PENJING, Bench, main, timed
+
+from penjing.core.folder import read_json, write_jsonl
+from penjing.formats.shapes import ReadSettings
+from penjing.models.architectures import model_config
+from penjing.models.load import load_model
+from penjing.models.names import SMALL_MODEL
+from penjing.models.score import example_losses, local_scorer
+from penjing.train.shards import Shard
+from penjing.workflows.data import open_data, open_sources, text_of
+from penjing.workflows.training import fitting_tokenizer, token_files
+
+BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
+PEER_SECONDS = 900
+PEER_RATE = 2e-3
+"""The Trainer's learning rate: the best of the job `rates`."""
+
+
+def peer(*arguments: object) -> tuple[Any, float, float]:
+    run = timed(sys.executable, Path(__file__).parent / "peers" / "models.py", *arguments)
+    return json.loads(run.last_line), run.seconds, run.gigabytes
+
+
+def real_records(bench: Bench, count: int) -> list[dict[str, Any]]:
+    """Single exchanges, half of them in each language."""
+    files = [bench.data / "medical" / name for name in ("huatuo-zh.jsonl.gz", "meddialog-en.txt")]
+    single = [[record for record in open_data(file).everything() if len(record["messages"]) == 2] for file in files]
+    chosen = [record for records in single for record in random.Random(0).sample(records, count // 2)]
+    return random.Random(0).sample(chosen, len(chosen))
+
+
+def lora(bench: Bench) -> Iterator[str]:
+    write_jsonl(records := bench.work / "dialogues.jsonl", real_records(bench, 42))
+    output = bench.fresh("ours")
+    run = timed(*PENJING, "finetune", records, "-o", output, "--model", SMALL_MODEL, "--steps", 5)
+    own = read_json(output / "summary.json")["tokens_per_second"]
+    theirs, _, memory = peer("trl_lora", SMALL_MODEL, records, bench.fresh("peer"), 5)
+    yield (
+        f"| LoRA | {own:.0f} tokens/s, {run.gigabytes:.1f} GB | tuned TRL | {theirs:.0f} "
+        f"tokens/s, {memory:.1f} GB | {own / theirs:.1f}× |"
+    )
+
+
+def corpus(bench: Bench) -> tuple[Path, list[Shard]]:
+    """A tokenizer, a 10M model's configuration and the training windows, in one folder; and the held-out shards."""
+    folder, sources = bench.work / "corpus", open_sources(bench.data / "general", ReadSettings())
+    tokenizer = fitting_tokenizer(sources, 10**7, folder)
+    files = token_files(sources, tokenizer, folder).values()
+    tokenizer.save_pretrained(folder)
+    model_config("llama", 10**7, tokenizer, 256).save_pretrained(folder)
+    shards = [Shard(train, tokenizer, 256) for train, _ in files]
+    np.save(folder / "windows.npy", [window.ids[:256] for shard in shards for window in shard.spread(len(shard))])
+    return folder, [Shard(valid, tokenizer, 256) for _, valid in files]
+
+
+def rates(bench: Bench) -> Iterator[str]:
+    folder, _ = corpus(bench)
+    for rate in (5e-4, 1e-3, 2e-3, 4e-3):
+        (_, loss), *_ = peer("trainer", folder, folder / "windows.npy", bench.fresh("peer"), 30, rate)
+        yield f"| Trainer, 30 steps at {rate} | | | loss {loss:.3f} | |"
+
+
+def pretraining(bench: Bench) -> Iterator[str]:
+    """Each side's steps are set from a short trial, to fill its time. Ours compiles from an empty cache."""
+    folder, shards = corpus(bench)
+
+    def held_out(model: Path) -> float:
+        windows = [window for shard in shards for window in shard.spread(24)]
+        return float(np.concatenate(example_losses(load_model(str(model), torch.bfloat16), windows)).mean())
+
+    (step_seconds, _), *_ = peer("trainer", folder, folder / "windows.npy", bench.fresh("peer"), 8, PEER_RATE)
+    steps = int(PEER_SECONDS / step_seconds)
+    # Ours takes about 0.6 of the Trainer's time for a step, and about 80 s to start, tokenise, compile and measure.
+    own_steps = int((PEER_SECONDS / 3 - 80) / (0.6 * step_seconds))
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(bench.fresh("compiled"))
+    own = timed(
+        *PENJING,
+        "pretrain",
+        bench.data / "general",
+        "-o",
+        bench.fresh("base"),
+        "--tokenizer",
+        folder,
+        "--steps",
+        own_steps,
+    )
+    result = f"loss {held_out(bench.work / 'base'):.3f} in {own.seconds:.0f} s ({own_steps} steps)"
+    print(result, file=sys.stderr)
+    _, seconds, _ = peer("trainer", folder, folder / "windows.npy", bench.fresh("peer"), steps, PEER_RATE)
+    theirs = f"loss {held_out(bench.work / 'peer'):.3f} in {seconds:.0f} s ({steps} steps)"
+    yield f"| Pre-training 10M | {result} | Trainer | {theirs} | {seconds / own.seconds:.1f}× |"
+
+
+def scoring(bench: Bench) -> Iterator[str]:
+    texts = [*map(text_of, real_records(bench, 48))]
+    write_jsonl(records := bench.work / "texts.jsonl", ({"text": text} for text in texts))
+    scorer, start = local_scorer(BASE_MODEL), time.perf_counter()
+    scorer.token_losses(texts)
+    own, (theirs, *_) = time.perf_counter() - start, peer("scoring", BASE_MODEL, records)
+    yield (
+        f"| Entropy of {len(texts)} records | {own:.1f} s | batched transformers "
+        f"| {theirs:.1f} s | {theirs / own:.1f}× |"
+    )
+
+
+def mmlu(bench: Bench) -> Iterator[str]:
+    runs = {
+        batch: peer("harness", BASE_MODEL, "mmlu", bench.data / "benchmarks", 50, "bf16", batch) for batch in (0, 1, 4)
+    }
+    ((own, _), _, memory), best = runs.pop(0), min(runs, key=lambda batch: runs[batch][0][0])
+    (theirs, _), _, their_memory = runs[best]
+    yield (
+        f"| 5-shot MMLU, 50 items | {own:.1f} s, {memory:.1f} GB | lm_eval, batch {best} | "
+        f"{theirs:.1f} s, {their_memory:.1f} GB | {theirs / own:.1f}× |"
+    )
+
+
+def parity(bench: Bench) -> Iterator[str]:
+    for task in ("mmlu", "cmmlu", "ceval"):
+        (own, ours), (theirs, plain) = (
+            peer("harness", BASE_MODEL, task, bench.data / "benchmarks", 200, "fp32", batch)[0] for batch in (0, 1)
+        )
+        same = f"{sum(a == b for a, b in zip(ours, plain, strict=True))} of {len(plain)} answers equal"
+        yield f"| {task} in fp32: {same} | {own:.0f} s | lm_eval, batch 1 | {theirs:.0f} s | {theirs / own:.1f}× |"
+
+
+if __name__ == "__main__":
+    sys.stdout.write("| Job | Penjing | Peer | Its result | Ratio |\n|---|---|---|---|---|\n")
+    main({job.__name__: job for job in (lora, rates, pretraining, scoring, mmlu, parity)})
