@@ -111,6 +111,18 @@ def test_no_private_detail_reaches_any_file(curate, write):
         assert not [secret for secret in secrets if secret in content], path
 
 
+@pytest.mark.parametrize(
+    ("asked", "reply", "masked"),
+    [
+        ("What is your date of birth?", "3 March 1958", "[BIRTH_DATE]"),
+        ("你的住院号是多少？", "是20481177", "是[RECORD_NUMBER]"),
+        ("When did the pain start?", "3 March 2024", "3 March 2024"),
+    ],
+)
+def test_a_question_announces_the_detail_in_its_reply(curate, asked, reply, masked):
+    assert curate([(QUESTION, asked, reply, ANSWER)])["original"][0][2] == masked
+
+
 def test_perplexity_rejects_noise_and_spares_short_text(curate, samples, write):
     clean = "感冒大多是病毒引起的，一般一周左右会慢慢好转，这段时间要注意休息，多喝温水，保持房间通风。"
     shuffled = "".join(random.Random(0).sample(clean, len(clean)))

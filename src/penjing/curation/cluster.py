@@ -1,11 +1,13 @@
 """Run the engine's tasks on Ray. Scheduling and retries are Ray's; the work folder must be on shared storage."""
 
+import logging
 import os
 import socket
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
@@ -36,8 +38,10 @@ def ray_runner(address: str) -> Iterator[Runner]:
                     raise failure
                 yield None
 
-        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
-        ray.init(address, logging_level="error", log_to_driver=False, **local)
+        local: dict[str, Any] = (
+            {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
+        )
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
         stack.callback(ray.shutdown)
         yield run
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -12,39 +13,35 @@ from penjing.text.split import answered
 LEDGER = "ledger.parquet"
 TRAINABLE = (Route.TRAIN.value, Route.VALID.value)
 _TEXTS = pl.List(pl.String)
-_COLUMNS = pl.Schema(
-    {
-        "id": pl.String,
-        "source": pl.String,
-        "line": pl.Int64,
-        "route": pl.String,
-        "reason": pl.String,
-        "evidence": pl.String,
-        "risk": pl.String,
-        "risk_evidence": pl.List(
-            pl.Struct({"tier": pl.String, "rule": pl.String, "turn": pl.UInt32, "span": pl.String})
-        ),
-        "duplicate_of": pl.String,
-        "similarity": pl.Float64,
-        "perplexity": pl.Float64,
-        "perplexity_z": pl.Float64,
-        "rewritten": pl.Boolean,
-        "language": pl.String,
-        "length": pl.Int64,
-        "repetition": pl.Float64,
-        "junk": pl.Float64,
-        "density": pl.Float64,
-        "test_item": pl.String,
-        "private": _TEXTS,
-        "site_phrases": _TEXTS,
-        "notes": _TEXTS,
-        "document": pl.Boolean,
-        "held_out": pl.Boolean,
-        "system": pl.String,
-        "original": _TEXTS,
-        "proposed": _TEXTS,
-    }
-)
+_COLUMNS: dict[str, Any] = {
+    "id": pl.String,
+    "source": pl.String,
+    "line": pl.Int64,
+    "route": pl.String,
+    "reason": pl.String,
+    "evidence": pl.String,
+    "risk": pl.String,
+    "risk_evidence": pl.List(pl.Struct({"tier": pl.String, "rule": pl.String, "turn": pl.UInt32, "span": pl.String})),
+    "duplicate_of": pl.String,
+    "similarity": pl.Float64,
+    "perplexity": pl.Float64,
+    "perplexity_z": pl.Float64,
+    "rewritten": pl.Boolean,
+    "language": pl.String,
+    "length": pl.Int64,
+    "repetition": pl.Float64,
+    "junk": pl.Float64,
+    "density": pl.Float64,
+    "test_item": pl.String,
+    "private": _TEXTS,
+    "site_phrases": _TEXTS,
+    "notes": _TEXTS,
+    "document": pl.Boolean,
+    "held_out": pl.Boolean,
+    "system": pl.String,
+    "original": _TEXTS,
+    "proposed": _TEXTS,
+}
 
 
 def as_ledger(records: pl.DataFrame) -> pl.DataFrame:

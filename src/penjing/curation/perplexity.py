@@ -50,7 +50,9 @@ def score_perplexity(engine: Engine, records: Table, settings: PerplexitySetting
     """The scores, and the norm of each language that had enough text to judge by."""
     texts = records.select("turns", "language")
     tables = _fit(engine, records) if settings.enabled and not settings.model else {}
-    scores = engine.map("perplexity", partial(_score, tables=tables, model=settings.enabled and settings.model), texts)
+    scores = engine.map(
+        "perplexity", partial(_score, tables=tables, model=settings.model if settings.enabled else None), texts
+    )
     sides = scan(scores.files).select("language", "sides").explode("sides").unnest("sides").drop_nulls()
     sample = sides.filter(pl.col("hash") % (len(scores.files) // 16 + 1) == 0).collect().unique("hash")
     norms = {}

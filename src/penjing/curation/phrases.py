@@ -36,7 +36,7 @@ def remove_site_phrases(engine: Engine, records: Table, duplicates: Table, setti
 
 
 def _nothing(records: pl.DataFrame) -> pl.DataFrame:
-    schema = {"pruned": pl.String, "pruned_length": pl.Int64, "site_phrases": pl.List(pl.String)}
+    schema = {"pruned": pl.String(), "pruned_length": pl.Int64(), "site_phrases": pl.List(pl.String)}
     return pl.DataFrame(schema=schema).clear(records.height)
 
 

@@ -43,7 +43,7 @@ def review_figures(ledger: pl.LazyFrame, log: list[Decision]) -> dict[str, Any]:
         among = pl.col("audit") if name == "audit" else pl.col("queue") == name
         timed = [time for record in decided.filter(among)["id"] if (time := stacks[record][0].seconds)]
         seconds = median(timed) if timed else assumed
-        waiting = counts.filter(among, ~pl.col("done"))["len"].sum()
+        waiting = int(counts.filter(among, ~pl.col("done"))["len"].sum())
         queues[name] = {
             "waiting": waiting,
             "decided": decided.filter(among).height,

@@ -1,6 +1,7 @@
 """The risk stage: a tier for every dialogue, the evidence for it, and the rewritten dialogue."""
 
 import re
+from typing import Any
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from penjing.text.packs import Packs
 from penjing.text.rewrite import RewriteSettings, rewrite
 from penjing.text.risk import EVIDENCE, TIER, find_risks, split_dialogues, verdicts
 
-_COLUMNS = {
+_COLUMNS: dict[str, Any] = {
     "risk": TIER,
     "risk_evidence": pl.List(pl.Struct(EVIDENCE)),
     "rewrite": pl.List(pl.String),

@@ -25,7 +25,8 @@ def classify(scorer: LocalScorer, records: Sequence[dict[str, Any]], labels: Seq
         [*record["messages"][:-1], Message(role="assistant", content=label)] for record in records for label in labels
     ]
     context = context_length(scorer.model.config)
-    examples = [Example(*(part[-context:] for part in each)) for each in encode_dialogues(scorer.tokenizer, dialogues)]
+    encoded = encode_dialogues(scorer.tokenizer, dialogues)
+    examples = [Example(ids[-context:], labelled[-context:]) for ids, labelled in encoded]
     losses = np.array([each.sum() for each in example_losses(scorer.model, examples)]).reshape(len(records), -1)
     predicted = [labels[best] for best in losses.argmin(1)]
     right, (majority, commonest) = sum(map(str.__eq__, truth, predicted)), Counter(truth).most_common(1)[0]

@@ -68,7 +68,7 @@ class SharedPrefixLM(HFLM):  # type: ignore[misc]
 def _families(inputs: list[Tokens], scored: dict[Tokens, int]) -> Iterator[tuple[int, list[Tokens]]]:
     """Cut the sorted inputs into runs, each with the number of tokens that it shares. The rest come last, with 0."""
     links = [
-        min(len(commonprefix([a, b])), len(a) - scored[a], len(b) - scored[b])  # type: ignore[arg-type]  # noqa: RUF071
+        min(len(commonprefix([a, b])), len(a) - scored[a], len(b) - scored[b])  # noqa: RUF071
         for a, b in pairwise(inputs)
     ]
     alone = []

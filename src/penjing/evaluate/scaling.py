@@ -93,8 +93,8 @@ def _power_law(flops: Floats, losses: Floats) -> dict[str, Any]:
     frontier = order[losses[order] == np.minimum.accumulate(losses[order])]
     points = np.log(np.column_stack([flops, losses])[frontier if len(frontier) > 2 else order])
     draws = np.random.default_rng(0).choice(points, (_RESAMPLES, len(points)))
-    slopes = [np.polyfit(*draw.T, 1)[0] for draw in draws if np.ptp(draw[:, 0]) > 1e-9]
-    slope, intercept = np.polyfit(*points.T, 1)
+    slopes = [np.polyfit(draw[:, 0], draw[:, 1], 1)[0] for draw in draws if np.ptp(draw[:, 0]) > 1e-9]
+    slope, intercept = np.polyfit(points[:, 0], points[:, 1], 1)
     interval = np.quantile(np.negative(slopes or [slope]), [0.025, 0.975]).tolist()
     return {"coefficient": float(np.exp(intercept)), "exponent": float(-slope), "interval": interval}
 

@@ -190,7 +190,7 @@ def _turns(value: Any) -> Iterator[tuple[int, str]]:
     if not isinstance(value, list | None):
         raise InputError("the turns are not a list.")
     last = ASSISTANT
-    prefixed = bool(value) and isinstance(value[0], str) and _prefix(value[0]) is not None
+    prefixed = any(isinstance(turn, str) and _prefix(turn) for turn in (value or ())[:1])
     for turn in value or ():
         if isinstance(turn, str):
             last, text = (_prefix(turn) or (last, turn)) if prefixed else (1 - last, turn)

@@ -25,7 +25,8 @@ csv.field_size_limit(MAX_RECORD_BYTES)
 def csv_delimiter(head: str, check: HeaderCheck) -> str:
     """The separator under which one of the first rows is a header. Raises `InputError` if there is none."""
     start = head[: 1 << 16]
-    found, faults = [], []
+    found: list[tuple[int, int, int, str]] = []
+    faults = []
     for delimiter in sorted(",\t;|，", key=start.lstrip().partition("\n")[0].count, reverse=True):
         try:
             line, header = _header(_csv_cells(io.StringIO(start, newline=""), delimiter), check)

@@ -80,7 +80,10 @@ def _alpaca(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_parquet(source: Path, path: Path) -> None:
-    columns = {"messages": pl.List(pl.Struct({"role": pl.String, "content": pl.String})), "text": pl.String}
+    columns: dict[str, Any] = {
+        "messages": pl.List(pl.Struct({"role": pl.String, "content": pl.String})),
+        "text": pl.String,
+    }
     present = set(chain.from_iterable(read_jsonl(source))) or {"messages"}
     schema = pl.Schema({"id": pl.String} | {name: kind for name, kind in columns.items() if name in present})
     (pl.scan_ndjson(source, schema=schema) if source.stat().st_size else pl.LazyFrame(schema=schema)).sink_parquet(path)

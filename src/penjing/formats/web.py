@@ -58,7 +58,7 @@ def warc_records(path: Path) -> Iterator[RawRecord]:
                 if len(body) > MAX_RECORD_BYTES:
                     yield RawRecord(number, fault=TOO_LARGE)
                 else:
-                    url = entry.headers.get("WARC-Target-URI", "").strip("<>")
+                    url = (entry.headers.get("WARC-Target-URI") or "").strip("<>")
                     yield RawRecord(
                         number, (DOCUMENT,), (body.decode(encoding_of(body), "replace"),), url=url, html=True
                     )

@@ -44,7 +44,7 @@ class LocalGenerator:
                 streamer.end()
 
         Thread(target=run, daemon=True).start()
-        return iter(streamer)
+        yield from streamer
 
     def _batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[tuple[int, str]]:
         prompts = [encode_prompt(self.tokenizer, dialogue) for dialogue in dialogues]

@@ -91,7 +91,7 @@ class _SummedLoss(torch.autograd.Function):
             total += loss.detach()
             state_gradients.append(part.grad)
             for leaf, gradient in zip(head, head_gradients, strict=True):
-                if leaf is not None and gradient is not None:
+                if leaf is not None and leaf.grad is not None and gradient is not None:
                     gradient += leaf.grad
                     leaf.grad = None
         ctx.gradients = torch.cat(state_gradients), *head_gradients

@@ -37,7 +37,7 @@ class MindLLMForCausalLM(LlamaForCausalLM):
         super().__init__(config)
         for number in range(config.num_hidden_layers):
             self.model.layers[number] = DeepNormLayer(config, number)
-        self.model.norm = nn.Identity()  # type: ignore[assignment]  # The last block already ends in a norm.
+        self.model.norm = nn.Identity()  # The last block already ends in a norm.
         self.post_init()
 
     @torch.no_grad()

@@ -64,11 +64,10 @@ class RemoteGenerator:
     def _create(self, dialogue: Sequence[Message], max_tokens: int, stream: bool) -> Any:
         limit_name = self._limit_name
         request: dict[str, Any] = {"model": self.name, "messages": dialogue, "stream": stream, limit_name: max_tokens}
+        if limit_name == "max_tokens":  # The models that refuse it refuse a temperature too.
+            request["temperature"] = 0
         try:
-            # The models that refuse `max_tokens` refuse a temperature too.
-            return self._client.chat.completions.create(
-                **request | ({"temperature": 0} if limit_name == "max_tokens" else {})
-            )
+            return self._client.chat.completions.create(**request)
         except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
             if limit_name != "max_tokens" or "max_completion_tokens" not in str(error):
                 raise

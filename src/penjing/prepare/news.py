@@ -91,7 +91,7 @@ def _items(
     rows = list(named_rows(path, _COLUMNS, ("time|date", "text|title")))
     stamps = ["" if isinstance(row, Unreadable) else _stamp(row) for _, row in rows]
     only = next(iter(prices)) if len(prices) == 1 else None
-    items = []
+    items: list[tuple[str, RawRecord, Move | None]] = []
     for (line, row), published in zip(rows, moments(stamps, path, settings.date_order), strict=True):
         ticker = None if isinstance(row, Unreadable) else plain_ticker(row.get("ticker", only))
         if not ticker or published is None:

@@ -26,6 +26,7 @@ _CHECKS = {
     "resident_id": lambda value: ric.calc_check_digit(number := ric.compact(value)) == number[-1],
 }
 _MOST_REPEATED = 50
+_SHORT_REPLY_BYTES = 60
 
 
 class _Masked(NamedTuple):
@@ -49,9 +50,11 @@ def mask(texts: pl.Series, packs: Packs, records: pl.Series | None = None) -> pl
             masked[index] = _Masked(found.text, masked.get(index, _Masked("", [])).details + found.details)
         places, pending = list(changed), pl.Series([found.text for found in changed.values()], dtype=pl.String)
     owners = np.arange(len(texts)) if records is None else records.to_numpy()
-    for record in {owners[index] for index in masked}:
+    replied = {} if records is None else _replies(texts, records, packs)
+    for record in {owners[index] for index in masked.keys() | replied.keys()}:
         turns = range(*np.searchsorted(owners, [record, record + 1]))
         known = [detail for index in turns if index in masked for detail in masked[index].details]
+        known += [detail for index in turns for detail in replied.get(index, ())]
         masked |= {index: _mask_again(masked.get(index) or _Masked(texts[index], []), known) for index in turns}
     indexes = sorted(masked)
     tags = [" ".join(tag for _, tag in masked[index].details) for index in indexes]
@@ -65,6 +68,23 @@ def mask(texts: pl.Series, packs: Packs, records: pl.Series | None = None) -> pl
 
 def mask_text(text: str, packs: Packs) -> str:
     return str(mask(pl.Series([text.replace("\0", "")]), packs)["text"].item())
+
+
+def _replies(texts: pl.Series, records: pl.Series, packs: Packs) -> dict[int, list[tuple[str, str]]]:
+    """The details that only the question before them announces: "Date of birth?" "14 May 1961"."""
+    text, record = pl.col("text"), pl.col("record")
+    turns = (
+        pl.DataFrame({"text": texts, "record": records}).with_row_index().with_columns(asked=text.shift().str.tail(40))
+    )
+    turns = turns.filter(record == record.shift(), text.str.len_bytes() <= _SHORT_REPLY_BYTES)
+    label = fold(turns["asked"], keep_case=True).str.replace(packs.regex(packs.term("question_ending") + "$"), "")
+    value = turns["text"].str.replace(packs.regex("^" + packs.term("reply_opening")), "")
+    joined = label + ": " + value
+    return {
+        turns["index"][n]: found
+        for n, rules in _cued(joined, packs).items()
+        if (found := _mask(joined[n], rules, packs).details)
+    }
 
 
 def _cued(texts: pl.Series, packs: Packs) -> dict[int, list[Private]]:

@@ -5,6 +5,7 @@ or hypothetical is blanked. Rules and the classifier then read what remains.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import polars as pl
 
@@ -16,8 +17,8 @@ from penjing.text.packs import Packs, Risk
 from penjing.text.split import explode_turns, language, per_record, sentences
 
 TIER = pl.Enum([tier.value for tier in Tier])
-EVIDENCE = {"tier": TIER, "rule": pl.String, "turn": pl.UInt32, "span": pl.String}
-_FINDINGS = {"record": pl.UInt32, "sentence": pl.UInt32, **EVIDENCE, "reply": pl.String}
+EVIDENCE: dict[str, Any] = {"tier": TIER, "rule": pl.String, "turn": pl.UInt32, "span": pl.String}
+_FINDINGS: dict[str, Any] = {"record": pl.UInt32, "sentence": pl.UInt32, **EVIDENCE, "reply": pl.String}
 Classifiers = Callable[[Packs, Language, Speaker], Classifier]
 
 

@@ -150,7 +150,8 @@ def accumulate(objective: Any, examples: Sequence[Example], micro_tokens: int) -
 
 
 def _layers(model: Model) -> list[nn.Module]:
-    return list(max((module for module in model.base_model.modules() if isinstance(module, nn.ModuleList)), key=len))
+    stacks = [list(module) for module in model.base_model.modules() if isinstance(module, nn.ModuleList)]
+    return max(stacks, key=len)
 
 
 def _optimizers(model: Model, layers: list[nn.Module], job: Job, sharded: bool) -> list[torch.optim.Optimizer]:

@@ -26,7 +26,7 @@ def add_lora(model: Model, base: str, rank: int, seed: int) -> Any:
 class _FusedLinear(Linear):
     """PEFT's layer casts its input to fp32 and back, then scales and adds at full width. This one does none of that."""
 
-    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def forward(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         rows = x.flatten(0, -2)
         narrow = functional.linear(rows, self.lora_A["default"].weight) * self.scaling["default"]
         result: Tensor = self.base_layer(rows)

@@ -56,7 +56,7 @@ def pretrain_on(
     rate = settings.learning_rate or fitting_learning_rate(parameters) / (3 if base else 1)
     job = Job(batches, steps, held_out, rate, muon=True, fingerprint=run, evaluations=evaluations)
     summary, history = train_model(config, base, tokenizer, job, settings, folder, lora=False, longest=context)
-    figures = {}
+    figures: dict[str, dict[str, Any]] = {}
     for (name, shard), seen in zip(shards.items(), mixer.counts, strict=True):
         figures[name] = {"tokens": len(shard.ids), "epochs": round(float(seen / max(len(shard), 1)), 3)}
         if name in held_out:

@@ -96,7 +96,7 @@ def arena(
 ) -> dict[str, Any]:
     """Have `judge` rank the models' answers by the recipe's rubric, and rate the models. Running it again resumes.
 
-    >>> penjing.arena(["base", "tuned"], "arena", judge="http://localhost:8000/v1#qwen", prompts="prompts.jsonl")["ratings"]
+    >>> penjing.arena(["base", "tuned"], "arena", judge="http://localhost:8000/v1#qwen")["ratings"]
     """
     chosen, domain, names = ArenaSettings.resolve(settings), load_recipe(recipe), [*map(str, as_list(models))]
     if len(set(names)) < max(len(names), 2):

@@ -46,7 +46,7 @@ def entropy(setup: Setup) -> Study:
             if "cluster" in name
         ]
         grid = np.linspace(points[0][0], points[-1][0], 50)
-        fitted = np.polyval(np.polyfit(*np.transpose(points), min(2, len(points) - 1)), grid)
+        fitted = np.polyval(np.polyfit([x for x, _ in points], [y for _, y in points], min(2, len(points) - 1)), grid)
         chart = Chart(
             "Loss against entropy",
             "entropy",
