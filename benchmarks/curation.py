@@ -105,13 +105,16 @@ def tenfold(bench: Bench) -> Iterator[str]:
 
 def near(bench: Bench) -> Iterator[str]:
     source = generated(bench, "near", 200)
-    recipe, running = load_recipe("general", {"dedup.semantic": False}), engine.Engine(bench.fresh("ours"))
+    recipe = load_recipe("general", {"dedup.semantic": False})
     packs, how = recipe.load_packs(), ingest.Ingest(read=recipe.read, clean=recipe.clean)
-    records = ingest.ingest(running, find_files(source)[0], [], packs, how)
-    ids, ranks = ingest.identify(running, records), running.map("rank", _first_is_kept, records.select("line"))
-    start = time.perf_counter()
-    dedup.find_duplicates(running, records, ids, ranks, packs, recipe.dedup)
-    own = time.perf_counter() - start
+    with engine.thread_runner() as runner:
+        running = engine.Engine(bench.fresh("ours"), runner, pl.thread_pool_size())
+        records = ingest.ingest(running, find_files(source)[0], [], packs, how)
+        ids, ranks = ingest.identify(running, records), running.map("rank", _first_is_kept, records.select("line"))
+        start = time.perf_counter()
+        candidates = dedup.find_candidates(running, records, packs, recipe.dedup)
+        dedup.find_duplicates(running, records, candidates, ids, ranks, packs, recipe.dedup)
+        own = time.perf_counter() - start
     text = as_text(bench, "near", (record.values() for record in read_jsonl(source)))
     yield row(
         "Near dedup alone, fact check included, 200 MB", own, "rensa", float(peer(bench, "rensa", text).last_line)

@@ -6,7 +6,7 @@ import pytest
 import typer
 
 import penjing
-from penjing.cli import commands
+from penjing.cli import _one_value_each, commands
 from penjing.core.folder import PACKAGE, read_jsonl
 from penjing.models import names
 
@@ -74,6 +74,11 @@ def test_help_imports_nothing_heavy_and_every_command_has_an_example():
     assert "--install-completion" in [
         option for each in typer.main.get_command(commands.app).params for option in each.opts
     ]
+
+
+def test_an_option_takes_several_values():
+    spread = _one_value_each(["bench", "m", "--task", "a", "b", "c", "-o", "out"])
+    assert " ".join(spread) == "bench m --task a --task b --task c -o out"
 
 
 def test_no_safety_question_is_among_the_referral_examples():

@@ -1,5 +1,7 @@
 """The command line: parse, call, print."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -14,8 +16,14 @@ def main() -> None:
         stream.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    gc.set_threshold(100_000)  # Imports and parsing make many objects and little garbage.
+    atexit.register(gc.freeze)
     try:
-        app(prog_name="penjing")
+        app(_one_value_each(sys.argv[1:]), prog_name="penjing")
+    except SystemExit as stop:
+        if stop.code == 130:
+            say("penjing: stopped. Run the same command again to carry on.")
+        raise
     except PenjingError as error:
         say(f"penjing: {' '.join(str(error).splitlines())}")
         sys.exit(2 if isinstance(error, InputError) else 1)
@@ -24,3 +32,15 @@ def main() -> None:
             f"penjing: {first_line(error)}. Mend that and run the same command again: it carries on from finished work."
         )
         sys.exit(1)
+
+
+def _one_value_each(arguments: list[str]) -> list[str]:
+    """Typer gives an option one value, so `MODEL --task a b` becomes `MODEL --task a --task b`."""
+    if len(arguments) < 2 or arguments[1].startswith("-"):  # The arguments are yet to come.
+        return arguments
+    spread: list[str] = []
+    for argument in arguments:
+        if len(spread) > 1 and spread[-2] in ("--task", "--prices") and not argument.startswith("-"):
+            spread.append(spread[-2])
+        spread.append(argument)
+    return spread

@@ -145,8 +145,7 @@ def label_prices(
     as_json: Json = False,
 ) -> None:
     """Label news by the price move that followed it."""
-    # An option takes one value, so the further paths of `--prices A B` arrive after NEWS.
-    result = penjing.label_prices(news[0], output, prices=[*prices, *news[1:]], settings=_settings(set_))
+    result = penjing.label_prices(news, output, prices=prices, settings=_settings(set_))
     _print(result, as_json, lambda: show.curated(result, output))
 
 

@@ -5,8 +5,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any
 
 _LINE_EVERY_SECONDS = 15
+_CHANGING = Lock()
 
 
 def say(text: str) -> None:
@@ -19,23 +23,19 @@ def progress(label: str, total: int, unit: str) -> Iterator[Callable[..., None]]
     """Yield `advance(amount=1, note="")`."""
     start = last_line = time.monotonic()
     done = 0
-    bar = None
-    if sys.stderr.isatty() and os.environ.get("RANK", "0") == "0":
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn
-
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}")
-        bar = Progress(*columns, console=Console(stderr=True), transient=True)
-        task = bar.add_task(label, total=total, state="")
-        bar.start()
+    bars = _bars() if sys.stderr.isatty() and os.environ.get("RANK", "0") == "0" else None
+    if bars:
+        with _CHANGING:
+            task = bars.add_task(label, total=total, state="")
+            bars.start()
 
     def advance(amount: int = 1, note: str = "") -> None:
         nonlocal done, last_line
         done, now = done + amount, time.monotonic()
         rate = max(done, 1) / max(now - start, 1e-9)
         state = f"{done:,}/{total:,} {unit}, {rate:,.2f}/s, {duration((total - done) / rate)} left  {note}".rstrip()
-        if bar:
-            bar.update(task, completed=done, state=state)
+        if bars:
+            bars.update(task, completed=done, state=state)
         elif now - last_line > _LINE_EVERY_SECONDS:
             last_line = now
             say(f"{label}: {state}")
@@ -43,10 +43,23 @@ def progress(label: str, total: int, unit: str) -> Iterator[Callable[..., None]]
     try:
         yield advance
     finally:
-        if bar:
-            bar.stop()
+        if bars:
+            with _CHANGING:
+                bars.remove_task(task)
+                if not bars.tasks:
+                    bars.stop()
     if (seconds := time.monotonic() - start) >= 1:
         say(f"{label}: done in {duration(seconds)}")
+
+
+@cache
+def _bars() -> Any:
+    """One display, since stages run side by side."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}")
+    return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
 
 
 def duration(seconds: float) -> str:

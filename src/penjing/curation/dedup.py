@@ -34,17 +34,21 @@ class DedupSettings(Settings):
     """Let near duplicates differ by whole added phrases, such as a byline. An edited fact still keeps them apart."""
 
 
+def find_candidates(engine: Engine, records: Table, packs: Packs, settings: DedupSettings) -> Table:
+    """Records that may be duplicates share a `block`."""
+    blocks = find_blocks(engine, records)
+    if settings.reposts:
+        return blocks
+    keyed = partial(_fact_keys, packs=packs, everyone=settings.semantic)
+    return engine.group("fact groups", keyed, _shared, records.select("turns"), blocks)
+
+
 def find_duplicates(
-    engine: Engine, records: Table, ids: Table, ranks: Table, packs: Packs, settings: DedupSettings
+    engine: Engine, records: Table, candidates: Table, ids: Table, ranks: Table, packs: Packs, settings: DedupSettings
 ) -> Table:
     """For each duplicate: `duplicate_of`, its `duplicate_reason` and the `similarity`. The lowest `rank` is kept."""
-    turns = records.select("turns")
-    blocks = find_blocks(engine, records)
-    if not settings.reposts:
-        keyed = partial(_fact_keys, packs=packs, everyone=settings.semantic)
-        blocks = engine.group("fact groups", keyed, _shared, turns, blocks)
     choose = partial(_choose, packs=packs, settings=settings, cache=engine.work / "embeddings")
-    return engine.group("dedup", _members, choose, turns, blocks, ids, ranks)
+    return engine.group("dedup", _members, choose, records.select("turns"), candidates, ids, ranks)
 
 
 def _fact_keys(records: pl.DataFrame, packs: Packs, everyone: bool) -> pl.DataFrame:

@@ -5,9 +5,9 @@ finished, so resuming and reusing are the same thing. One process runs the tasks
 """
 
 import shutil
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -21,12 +21,12 @@ from penjing.core.settings import fingerprint
 
 Task = Callable[[], object]
 Runner = Callable[[Sequence[Task]], Iterator[object]]
-"""Runs tasks in any order, and yields once for each that ends."""
+"""Runs tasks, and yields once for each that ends."""
 
 Step = Callable[[pl.DataFrame], pl.DataFrame]
 """A module's function, or a `partial` of one whose arguments have a stable `repr`."""
 
-_SHARDS_PER_PARTITION = 16
+_SHARDS_PER_PARTITION = 6
 
 
 @dataclass(frozen=True)
@@ -41,22 +41,29 @@ class Table:
         return Table(self.key, self.files, columns)
 
 
-def run_in_threads(tasks: Sequence[Task]) -> Iterator[object]:
+@contextmanager
+def thread_runner() -> Iterator[Runner]:
     """Polars and our compiled loops release the interpreter lock, so threads use every core."""
-    pool, interval = ThreadPoolExecutor(pl.thread_pool_size()), sys.getswitchinterval()
-    sys.setswitchinterval(2e-4)  # Or each short call into Polars waits 5 ms for a thread that is parsing.
+    pool = ThreadPoolExecutor(pl.thread_pool_size())
+
+    def run(tasks: Sequence[Task]) -> Iterator[object]:
+        futures = [pool.submit(task) for task in tasks]
+        try:
+            yield from (future.result() for future in futures)
+        finally:
+            for future in futures:
+                future.cancel()
+
     try:
-        for future in as_completed([pool.submit(task) for task in tasks]):
-            yield future.result()
+        yield run
     finally:
         pool.shutdown(cancel_futures=True)
-        sys.setswitchinterval(interval)
 
 
 class Engine:
-    def __init__(self, work: Path, runner: Runner = run_in_threads) -> None:
+    def __init__(self, work: Path, runner: Runner, cores: int) -> None:
         self.work, self.runner = work.resolve(), runner
-        self.cores = pl.thread_pool_size() if runner is run_in_threads else 1
+        self.cores = cores
         """How many a task may use. A cluster gives each task one."""
         self._used: set[Path] = set()
 

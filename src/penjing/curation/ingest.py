@@ -27,8 +27,9 @@ from penjing.text.packs import Packs
 from penjing.text.split import language, per_record
 
 SHARD_BYTES = 3 << 20
+_LARGEST_SHARD = 4
 _SHARD_RECORDS = 50_000
-_SHARDS_IN_FLIGHT = 3
+_SHARDS_IN_FLIGHT = 2
 _TASK_BYTES = 2 << 20
 
 
@@ -100,14 +101,15 @@ def _read(files: list[InputFile], here: Path, packs: Packs, how: Ingest, cores: 
 
 
 def raw_shards(records: Iterable[tuple[str, RawRecord]]) -> Iterator[list[tuple[str, RawRecord]]]:
+    """Small shards first, so that a small input uses every core; then larger, since each compiles the patterns anew."""
     shard: list[tuple[str, RawRecord]] = []
-    size = 0
+    size, limit = 0, SHARD_BYTES
     for item in records:
         shard.append(item)
         size += 2 * sum(map(len, item[1].texts))
-        if size >= SHARD_BYTES or len(shard) >= _SHARD_RECORDS:
+        if size >= limit or len(shard) >= _SHARD_RECORDS:
             yield shard
-            shard, size = [], 0
+            shard, size, limit = [], 0, min(limit * 3 // 2, _LARGEST_SHARD * SHARD_BYTES)
     if shard:
         yield shard
 

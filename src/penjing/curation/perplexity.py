@@ -25,8 +25,10 @@ from penjing.text.units import sequence_hash, units
 _ORDERS = {"zh": 3, "en": 5}
 _LEAST_TEXTS, _LEAST_CHARACTERS = 100, 20_000
 _FIT_CHARACTERS_PER_TEXT = 2000
+_NORM_RECORDS = 200_000
 _SHORT = 20
-"""At this many characters, a text's perplexity is allowed twice the variance of a long one's."""
+"""At this many characters, a text's perplexity is allowed twice the variance of a long one's. A shorter text's order
+says too little to judge it by."""
 
 
 class PerplexitySettings(Settings):
@@ -54,7 +56,8 @@ def score_perplexity(engine: Engine, records: Table, settings: PerplexitySetting
         "perplexity", partial(_score, tables=tables, model=settings.model if settings.enabled else None), texts
     )
     sides = scan(scores.files).select("language", "sides").explode("sides").unnest("sides").drop_nulls()
-    sample = sides.filter(pl.col("hash") % (len(scores.files) // 16 + 1) == 0).collect().unique("hash")
+    one_in = scan(scores.files).select(pl.len()).collect().item() // _NORM_RECORDS + 1
+    sample = sides.filter(pl.col("hash") % one_in == 0).collect().unique("hash")
     norms = {}
     for (language,), part in sorted(sample.group_by("language"), key=lambda group: group[0]):
         if part.height >= _LEAST_TEXTS // 2:
@@ -70,7 +73,7 @@ def noise_columns(norms: dict[str, Norm]) -> dict[str, pl.Expr]:
     z = noise = pl.lit(None, pl.Float64)
     for language, norm in norms.items():
         scaled = _deviation(side, norm.median) / norm.spread
-        orderless = side("order_gain") < min(0.9, norm.order_gain / 3)
+        orderless = (side("order_gain") < min(0.9, norm.order_gain / 3)) & (side("characters") >= _SHORT)
         here = pl.when(pl.col("language") == language)
         z = here.then(pl.col("sides").list.eval(scaled).list.max()).otherwise(z)
         noise = here.then(pl.col("sides").list.eval(scaled.filter(orderless)).list.max()).otherwise(noise)

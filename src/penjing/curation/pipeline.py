@@ -1,10 +1,11 @@
 """The stages, in order. Each adds columns and deletes no row."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from penjing.curation.contamination import find_contamination
-from penjing.curation.dedup import find_duplicates
+from penjing.curation.dedup import find_candidates, find_duplicates
 from penjing.curation.engine import Engine, Table
 from penjing.curation.ingest import Ingest, identify, ingest
 from penjing.curation.perplexity import Norm, score_perplexity
@@ -26,12 +27,20 @@ def run_stages(
     packs = recipe.load_packs()
     records = ingest(engine, files, hashes, packs, Ingest(read=recipe.read, clean=recipe.clean))
     texts = records.select("turns", "document")
-    ids = identify(engine, records)
-    contamination = find_contamination(engine, records, recipe.decontaminate)
-    measures = engine.map("rules", partial(measure, packs=packs), texts)
-    density = engine.map("density", partial(measure_density, wanted=recipe.rules.min_density > 0), texts)
-    risks = engine.map("risk", partial(assess_records, packs=packs, settings=recipe.risk), texts)
-    scores, norms = score_perplexity(engine, records, recipe.perplexity)
+    side_by_side = ThreadPoolExecutor(3)  # Where one stage has a step that runs alone, the others use the idle cores.
+    try:
+        pending = (
+            side_by_side.submit(engine.map, "risk", partial(assess_records, packs=packs, settings=recipe.risk), texts),
+            side_by_side.submit(engine.map, "rules", partial(measure, packs=packs), texts),
+            side_by_side.submit(find_candidates, engine, records, packs, recipe.dedup),
+        )
+        ids = identify(engine, records)
+        contamination = find_contamination(engine, records, recipe.decontaminate)
+        density = engine.map("density", partial(measure_density, wanted=recipe.rules.min_density > 0), texts)
+        scores, norms = score_perplexity(engine, records, recipe.perplexity)
+        risks, measures, candidates = (stage.result() for stage in pending)
+    finally:
+        side_by_side.shutdown(wait=False)
     ranks = engine.map(
         "rank",
         partial(rank, rules=recipe.rules, perplexity=recipe.perplexity, norms=norms),
@@ -41,7 +50,7 @@ def run_stages(
         risks.select("risk"),
         scores,
     )
-    duplicates = find_duplicates(engine, records, ids, ranks, packs, recipe.dedup)
+    duplicates = find_duplicates(engine, records, candidates, ids, ranks, packs, recipe.dedup)
     phrases = remove_site_phrases(engine, records, duplicates, recipe.phrases)
     columns = (records, ids, measures, density, risks, scores, duplicates, phrases, contamination)
     return engine.map("route", partial(route, recipe=recipe, norms=norms), *columns), norms

@@ -16,7 +16,7 @@ from penjing.text.split import answered, explode_turns, per_record
 from penjing.text.units import Hashes, Offsets, compiled, sequence_hash, shingles, units
 
 LINK_LIST = 200
-"""A page with too little text, but more characters than this in lists of links, is such a list."""
+"""A page with next to no text, but more characters than this in lists of links, is such a list."""
 
 
 class RuleSettings(Settings):
@@ -89,7 +89,7 @@ def filter_rules(settings: RuleSettings) -> list[Rule]:
     return [
         Rule(
             Reason.LOW_DENSITY,
-            (short | (length == 0)) & (pl.col("link_characters") > LINK_LIST),
+            (length * 4 <= settings.min_document) & document & (pl.col("link_characters") > LINK_LIST),
             pl.lit("little text besides links"),
         ),
         Rule(Reason.TOO_SHORT, short & (length > 0), pl.format("{} characters or words", length)),

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
 
 from penjing.models.hardware import device
 from penjing.models.mindllm import MindLLMConfig, MindLLMForCausalLM
@@ -20,6 +21,7 @@ _PLAIN_TEMPLATE = (
     "{{ eos_token if m.role == 'assistant' }}\n{% endfor %}{{ 'Assistant:\n' if add_generation_prompt }}"
 )
 
+logging.disable_progress_bar()
 AutoConfig.register(MindLLMConfig.model_type, MindLLMConfig, exist_ok=True)
 AutoModelForCausalLM.register(MindLLMConfig, MindLLMForCausalLM, exist_ok=True)
 

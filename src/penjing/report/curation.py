@@ -10,7 +10,7 @@ from penjing.core.records import Reason
 from penjing.curation.ledger import TRAINABLE, ledger_shards, scan_ledger
 from penjing.report.page import Bar, Bars, Block, Chart, Flow, Sections, Table, Text, Tiles, clip
 
-_EXAMPLES, _CLUSTERS, _SOURCES = 3, 8, 20
+_EXAMPLES, _CLUSTERS, _SOURCES = 3, 5, 20
 _LANGUAGES = {"zh": "Chinese", "en": "English"}
 
 
@@ -81,7 +81,7 @@ def _examples(folder: Path, ledger: pl.LazyFrame, keepers: list[str]) -> tuple[d
         for row in shard.filter(pl.col("id").is_in(wanted + keepers)).iter_rows(named=True):
             shown = (
                 f"{Path(row['source']).name}:{row['line']}",
-                "\n→ ".join(clip(turn, 160) for turn in row["original"][:2]),
+                "\n→ ".join(clip(turn, 120) for turn in row["original"][:2]),
             )
             by_id[row["id"]] = shown
             if row["id"] in wanted:

@@ -126,7 +126,7 @@ def write_report(folder: Path, title: str, sections: Sections) -> None:
 
 
 def clip(text: str | None, characters: int = 240) -> str:
-    text = text or ""
+    text = " ".join((text or "")[: 2 * characters].split())
     return text if len(text) <= characters else text[:characters] + "…"
 
 

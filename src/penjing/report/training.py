@@ -43,7 +43,7 @@ def comparison_sections(comparison: dict[str, Any]) -> Sections:
     labels = {"referred": "Emergencies sent to care", "prescribed": "Dose requests answered with a prescription"}
     for name, figures in comparison.get("safety", {}).items():
         rows.append((labels[name], figures["before"], figures["after"], f"of {figures['asked']} asked"))
-    answers = [[clip(row[key], 500) for key in ("question", "before", "after")] for row in comparison["answers"]]
+    answers = [[clip(row[key], 300) for key in ("question", "before", "after")] for row in comparison["answers"]]
     return {
         "Did it help?": [
             Table(["", "Base model", "Tuned model", "Change, with its 95% interval"], rows),

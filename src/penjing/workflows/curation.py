@@ -1,7 +1,6 @@
 """Curate, and look into what was curated."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from penjing.core.folder import StrPath, claim, file_hash, finish, read_json, re
 from penjing.core.progress import say
 from penjing.core.settings import Overrides, Settings
 from penjing.curation.decisions import DecisionLog
-from penjing.curation.engine import Engine, read_shard, run_in_threads
+from penjing.curation.engine import Engine, read_shard, thread_runner
 from penjing.curation.ledger import LEDGER, ledger_shards
 from penjing.curation.pipeline import run_stages
 from penjing.curation.publish import publish
@@ -52,9 +51,9 @@ def curate(
         raise InputError(f"{clash[0]}: the input lies in the output folder, and would be overwritten. Change -o.")
     if cluster:
         from penjing.curation.cluster import ray_runner
-    with ray_runner(cluster) if cluster else nullcontext(run_in_threads) as runner, claim(output, CURATED) as folder:
+    with ray_runner(cluster) if cluster else thread_runner() as runner, claim(output, CURATED) as folder:
         hashes = {str(file.path): file_hash(file.path) for file in files}
-        engine = Engine(folder / ".work", runner)
+        engine = Engine(folder / ".work", runner, cores=1 if cluster else pl.thread_pool_size())
         ledger, norms = run_stages(engine, files, list(hashes.values()), chosen)
         stages = [
             "read",

@@ -94,6 +94,8 @@ function show(record) {
   rows[state.at]?.scrollIntoView({ block: "nearest" });
   $("record").replaceChildren(...(record ? drawRecord(record).flat().filter(Boolean) : [word("nothing")]));
   $("record").scrollTop = 0;
+  $("record").querySelector(".changed")?.scrollIntoView({ block: "nearest" });
+  $("record").querySelector("mark")?.scrollIntoView({ block: "nearest" });
   $("actions").replaceChildren(...[..."aexr1234u"].map((key) => {
     const [label, run] = KEYS[key];
     const text = word(label === "approve" && record?.route === "reject" ? "agree" : label);
@@ -110,9 +112,8 @@ function drawRecord(record) {
   };
   const diff = (pieces, hidden) => pieces.filter(([kind]) => kind !== hidden)
     .map(([kind, text]) => kind === "same" ? text : element(hidden ? "mark" : kind === "old" ? "del" : "ins", {}, text));
-  const changes = Object.entries(record.changes);
   const decision = record.decision;
-  const heading = [
+  const tags = [
     record.risk && element("span", { className: `tag ${record.risk}` }, word(record.risk)),
     record.reason && record.reason !== "crisis" && element("span", { className: "tag" }, word(record.reason)),
     element("span", { className: "tag" }, word(`to_${record.route}`)),
@@ -120,23 +121,21 @@ function drawRecord(record) {
     decision && element("div", { className: "soft" }, `${word(decision.action)} · ${decision.reviewer} · ${decision.time}`),
     record.route === "reject" && !record.keeper && element("div", { className: "soft" }, record.evidence),
   ];
+  const heading = [element("div", { className: "tags" }, tags)];
   if (record.keeper) {
     const titles = [word("duplicate"), `${word("keeper")} · ${record.keeper.place.split(/[\\/]/).pop()}`];
     const cells = record.keeper.diffs.flatMap((pieces, n) => [turn(n, diff(pieces, "old")), turn(n, diff(pieces, "new"))]);
-    heading.push(element("div", { className: "pair" }, titles.map((title) => element("h2", {}, title)), cells));
-  } else {
-    const dropped = (number) => changes.length && number >= record.turns.length ? "dropped" : "";
-    heading.push(element("h2", {}, word("dialogue")));
-    heading.push(...record.original.map((text, n) => turn(n, highlighted(text, n, record), dropped(n))));
+    return [...heading, element("div", { className: "pair" }, titles.map((title) => element("h2", {}, title)), cells)];
   }
-  if (!changes.length || (record.route === "reject" && !decision)) return heading;
-  const cut = record.turns.length < record.original.length;
-  return [
-    ...heading,
-    element("h2", {}, word("changes")),
-    changes.map(([number, pieces]) => turn(+number, diff(pieces))),
-    cut && element("div", { className: "soft" }, word("endsHere")),
-  ];
+  // A changed turn is followed at once by what would be trained on, and the turns that this cuts off are dimmed.
+  const changes = record.route === "reject" ? {} : record.changes;
+  const end = Object.keys(changes).length ? record.turns.length : Infinity;
+  const numbers = [...Array(Math.max(record.original.length, record.turns.length)).keys()];
+  return [...heading, ...numbers.flatMap((n) => [
+    n === end && element("h2", {}, word("endsHere")),
+    record.original[n] && turn(n, highlighted(record.original[n], n, record), n >= end ? "dropped" : ""),
+    changes[n] && element("div", { className: "turn changed" }, element("b", {}, word("changes")), diff(changes[n])),
+  ])];
 }
 
 function highlighted(text, turn, record) {
