@@ -179,7 +179,7 @@ def memory(bench: Bench) -> Iterator[str]:
                     if file.write(block.format(number, **record).encode()) and file.tell() > megabytes * 1e6:
                         break
         run = ours(bench, path)
-        yield f"| Medical, one raw file of {megabytes:,} MB | {run.seconds:.0f} s, {run.gigabytes:.1f} GB | | | |"
+        yield f"| Medical, one raw file of {megabytes:,} MB | {run.seconds:.0f} s, {run.gigabytes:.2f} GB | | | |"
 
 
 if __name__ == "__main__":

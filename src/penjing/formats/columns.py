@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -85,6 +85,8 @@ def moments(values: Sequence[Any], path: Path, order: DateOrder | None) -> list[
 def _moment(text: str, day_first: bool) -> datetime | None:
     if re.fullmatch(r"1[0-9]{9}(?:[0-9]{3}|\.[0-9]+)?", text):
         return datetime.fromtimestamp(int(text[:10]), UTC)
+    if re.fullmatch(r"[3-6][0-9]{4}(?:\.[0-9]+)?", text):  # A spreadsheet's count of days.
+        text = str(datetime(1899, 12, 30) + timedelta(seconds=round(float(text) * 86400)))
     text = re.sub(
         r"(上午|下午|晚上) ?([0-9:点时分]+)", lambda found: f"{found[2]} {'am' if found[1] == '上午' else 'pm'}", text
     )

@@ -31,7 +31,7 @@ def _lines(file: IO[str]) -> Iterator[Row]:
     for number, line in numbered_lines(file):
         if line is None:
             yield number, Unreadable(TOO_LARGE)
-        elif line := line.strip().strip("\ufeff\x1a"):
+        elif (line := line.strip().strip("\ufeff\x1a")) and not line.startswith(("```", "#", "//")):
             try:
                 yield number, _DECODER.decode(line.removesuffix(","))
             except (ValueError, RecursionError) as error:

@@ -104,7 +104,7 @@ def _keyed(cells: Iterable[_Cells], header: tuple[str, ...]) -> Iterator[Row]:
             yield line, row
         elif "".join(row[len(header) :]).strip():
             yield line, Unreadable(f"the row has {len(row)} cells and the header {len(header)}")
-        elif "".join(row).strip() and tuple(row) != header:  # Files joined end to end repeat their header.
+        elif "".join(row).strip(" \t\r\n`") and tuple(row) != header:  # Files joined end to end repeat their header.
             yield line, blank | dict(zip(header, row, strict=False))
 
 

@@ -60,6 +60,7 @@ class Desk:
         self._versions: dict[str, int] = {}
         self._last, self._loaded = 0, 0
         self._refresh()
+        assess_turns(["", "好", "", "ok"], self.packs, only="assistant")  # So that the first edit loads nothing.
 
     def overview(self) -> dict[str, Any]:
         with self.lock:

@@ -8,6 +8,7 @@ from penjing.core.settings import Settings
 from penjing.text.packs import Packs
 
 _INVISIBLE = (
+    r"\x1b\[[0-9;]*m|"  # A terminal's colours.
     r"[\x00-\x08\x0e-\x1f\x7f\xad\x{200b}\x{200e}\x{200f}\x{202a}-\x{202e}\x{2060}\x{feff}\x{f0000}-\x{10ffff}]"
 )
 _ATTRIBUTES = r"""(?:\s+[a-z-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s<>]+))*\s*/?>"""
