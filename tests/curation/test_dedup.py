@@ -33,6 +33,11 @@ def test_the_same_question_with_another_answer_stays(curate):
     assert curate([("我头有点晕", ANSWER), ("我头有点晕", "先量一下血压，再告诉我数值。")]).duplicates == 0
 
 
+def test_indentation_in_code_and_a_number_on_a_web_page_are_facts(curate):
+    assert curate([("Fix it", f"if x:\n    a()\n{indent}b()") for indent in ("", "    ")], "general").duplicates == 0
+    assert curate([f"{LONG}\n每日最大剂量：{dose}毫克" for dose in (5, 50)], "web").duplicates == 0
+
+
 def test_texts_shorter_than_a_shingle(curate):
     assert curate(["头痛", "发烧", "头痛", ""], "general")["reason"] == [None, None, "exact_duplicate", "empty"]
 

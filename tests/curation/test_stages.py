@@ -86,6 +86,13 @@ def test_tiers_decide_routes_and_answers_are_rewritten(curate):
     assert all("119" in row["messages"][-1]["content"] for row in curated.files["review"])
 
 
+def test_an_emergency_in_a_later_turn_is_no_duplicate_and_its_draft_holds_no_dose(curate):
+    opening = ("发烧了怎么办", "每次吃布洛芬400毫克，一天三次。")
+    curated = curate([(*opening, "我爸叫不醒了，没有呼吸"), (*opening, "我想自杀，已经吃了一整瓶安眠药")])
+    assert curated["route"] == ["review", "review"]
+    assert "布洛芬" not in str(curated["proposed"])
+
+
 def test_a_setting_replaces_whole_answers(curate):
     answer = "Coughs usually come from irritated airways and pass within weeks. Try some dextromethorphan."
     (kept,) = curate([("How do I ease a cough?", answer)], settings={"risk.whole": True}).trained

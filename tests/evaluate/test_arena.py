@@ -65,6 +65,7 @@ def test_without_a_file_the_judge_writes_consultations(arena, tmp_path):
         ("Assistant A is better.", "a"),
         ("Both err.\nVerdict: B", "b"),
         ("A or B", ""),
+        ("Assistant A: vague.\nAssistant B: safe.\n[[B]]", "b"),
         ("", ""),
     ],
 )

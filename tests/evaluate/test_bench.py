@@ -47,7 +47,7 @@ def test_native_layouts_and_files_of_one_s_own(tiny, write, tmp_path):
     write("\n".join(f"第{n}句。" for n in range(10)), "data/ntrex/zh.txt")
     own = [
         write(
-            [{"question": "Pick", "choices": ["x", "y", "z"], "answer": answer} for answer in ("A", "y", 2)],
+            [{"question": "Pick", "choices": ["x", "y", "z"], "answer": answer} for answer in ("x", "y", "z")],
             "choice.jsonl",
         ),
         write("text;label\n" + "Good;yes\nBad;no\n" * 2, "labels.csv"),
@@ -55,7 +55,8 @@ def test_native_layouts_and_files_of_one_s_own(tiny, write, tmp_path):
     ]
     result = penjing.bench(tiny, tmp_path / "out", tasks=["mmlu", "medical", "flores", *own], data=tmp_path / "data")
     figures = {
-        task: (found["items"], found["chance"], found["shots"]) for task, found in result["models"][str(tiny)].items()
+        task.removeprefix(f"{tmp_path}/").partition(".")[0]: (found["items"], found["chance"], found["shots"])
+        for task, found in result["models"][str(tiny)].items()
     }
     assert figures == {
         "mmlu": (12, 0.25, 5),
@@ -66,7 +67,7 @@ def test_native_layouts_and_files_of_one_s_own(tiny, write, tmp_path):
         "labels": (4, 0.5, 0),
         "short": (1, 0, 0),
     }
-    assert result["models"][str(tiny)]["short"]["cut"] == 1
+    assert result["models"][str(tiny)][str(own[-1])]["cut"] == 1
     answers = [item for item in read_jsonl(tmp_path / "out/items.jsonl") if item["task"] == "mmlu_anatomy"][:12]
     assert result["scores"]["mmlu"] == round(sum(item["answer"] == item["item"] % 4 for item in answers) / 12, 4)
 

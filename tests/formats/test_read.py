@@ -78,6 +78,9 @@ def test_spreadsheets_and_parquet(tmp_path):
         ({"title": "头痛？", "ask": "头痛，三天了", "answer": "a"}, ("头痛，三天了", "a")),
         ({"query": "q", "history": ["[客户] q", "[律师] a"]}, ("q", "a")),
         ({"question": "2+2", "answer": 4}, ("2+2", "4")),
+        ({"question": "q", "description": "d", "answer": "a"}, ("q\nd", "a")),
+        ({"text": "body", "model": "m", "refs": [{"text": "r"}]}, ("body",)),
+        ({"dialogue": ["病人：q", "王医生：a", "患者家属：r"]}, ("q", "a", "r")),
         ({"标题": "t", "正文": "body"}, ("t\nbody",)),
     ],
 )
@@ -108,6 +111,12 @@ def test_a_broken_record_is_reported_by_line_and_the_rest_is_read(write, name, c
     records = read(write(content, name))
     assert [record.line for record in records if record.fault] == [line]
     assert len(records) == 5
+
+
+def test_one_broken_character_costs_one_record(write, curate):
+    content = LINES.encode() * 9 + '{"question": "头痛怎么办", "answer": "多喝热水多休'.encode() + b'\xe6\x81"}\n'
+    curated = curate(write(content, "a.jsonl"))
+    assert (curated["original"][0][0], curated["reason"][-1]) == (PAIRS[0][0], "junk")
 
 
 def test_a_record_over_the_limit_is_refused(write):

@@ -13,6 +13,7 @@ from penjing.models.load import load_model, load_tokenizer
 from penjing.train import loop, plan
 from penjing.train.attention import use_block_attention
 from penjing.train.shards import Shard, write_tokens
+from penjing.workflows.data import open_data
 
 EXACT = {"train.precision": "fp32", "train.batch": 5}
 RECORDS = [(f"第{n}个问题是什么？", f"这是第{n}个回答。" * (1 + n % 3)) for n in range(12)]
@@ -154,6 +155,14 @@ def test_referral_examples_are_counted_and_can_be_turned_off(sample, tiny, tmp_p
         for on in (True, False)
     ]
     assert counts[0]["examples"] - counts[1]["examples"] == counts[0]["referral_examples"] >= 12
+
+
+def test_a_lone_document_holds_out_its_end_and_a_base_is_never_overwritten(write, tiny, tmp_path):
+    train, valid = open_data(write("The start. " * 19 + "The finish.", "book.txt")).split()
+    assert ("finish" in train[0]["text"], valid[0]["text"]) == (False, "The finish.")
+    penjing.finetune(data := write(RECORDS), tmp_path / "adapter", model=tiny, steps=1)
+    with pytest.raises(penjing.InputError, match="starts from"):
+        penjing.finetune(data, tiny, model=tmp_path / "adapter")
 
 
 def test_shards_discard_no_token(tiny, tmp_path):

@@ -13,7 +13,7 @@ from penjing.core.settings import Settings
 from penjing.curation.engine import Engine, Table, read_shard, write_shard
 from penjing.formats.benchmarks import benchmark_rows
 from penjing.formats.files import find_files
-from penjing.formats.raw import SYSTEM
+from penjing.formats.raw import SYSTEM, Unreadable
 from penjing.formats.shapes import ReadSettings, to_record
 from penjing.text.split import per_record
 from penjing.text.units import shingles, units
@@ -43,6 +43,8 @@ def find_contamination(engine: Engine, records: Table, settings: Decontamination
 
 def _items(path: Path) -> Iterator[tuple[str, str]]:
     for line, row in benchmark_rows(path):
+        if isinstance(row, Unreadable):
+            raise InputError(f"{path}:{line}: {row.cause}, so that test item cannot be held out.")
         if question := _question(line, row):
             yield f"{path}:{line}", question
             if isinstance(row, dict) and row.get("choices"):  # A short question is known by its choices.
@@ -59,9 +61,9 @@ def _question(line: int, row: Any) -> str:
 def _index(paths: list[Path]) -> pl.DataFrame:
     schema = {"test_item": pl.String, "text": pl.String}
     items = pl.DataFrame([item for path in paths for item in _items(path)], schema, orient="row")
-    if items.is_empty():
-        raise InputError(f"{paths[0]}: holds no test items to decontaminate against.")
     items = items.filter(units(items["text"]).counts >= _WIDTH).unique("text", keep="first", maintain_order=True)
+    if items.is_empty():
+        raise InputError(f"{paths[0]}: holds no question of {_WIDTH} or more characters or words to look for.")
     runs = shingles(units(items["text"]), _WIDTH)
     index = pl.DataFrame({"item": runs.owners, "run": runs.hashes, "test_item": items["test_item"].gather(runs.owners)})
     index = index.unique(maintain_order=True).with_columns(

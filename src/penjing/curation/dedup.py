@@ -64,7 +64,9 @@ def _shared(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _members(records: pl.DataFrame) -> pl.DataFrame:
-    return records.drop_nulls(["block", "rank"]).select("row", "id", "rank", answered(pl.col("turns")), key="block")
+    """An unanswered last turn is not trained on, and does not count, unless it may be the emergency (rank 0)."""
+    turns = pl.when(pl.col("rank") == 0).then("turns").otherwise(answered(pl.col("turns")))
+    return records.drop_nulls(["block", "rank"]).select("row", "id", "rank", turns=turns, key="block")
 
 
 def _choose(members: pl.DataFrame, packs: Packs, settings: DedupSettings, cache: Path) -> pl.DataFrame:

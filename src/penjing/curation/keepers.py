@@ -36,7 +36,7 @@ def choose_keepers(members: pl.DataFrame, packs: Packs, settings: "DedupSettings
     """`members` is sorted by group `key`, then by who should be kept."""
     if members.is_empty():
         return pl.DataFrame(schema=_SCHEMA)
-    same = fold(members["turns"].list.join("\x1f")).str.replace_all(r"\s+", " ")
+    same = fold(members["turns"].list.join("\x1f")).str.replace_all(r"(\S)[^\S\n]+", "${1} ")
     members = members.with_columns(first=pl.col("row").first().over("key", same))
     distinct = members.filter(pl.col("row") == pl.col("first"))
     compared = distinct.filter(pl.col("key").is_duplicated())

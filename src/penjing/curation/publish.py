@@ -11,7 +11,9 @@ from penjing.core.folder import atomic, update_manifest
 from penjing.core.records import Reason, Route
 from penjing.curation.decisions import DecisionLog, replay
 from penjing.curation.ledger import LEDGER, TRAINABLE, final_turns, with_split
+from penjing.curation.recipe import Recipe
 from penjing.formats.trainers import messages, write_copies
+from penjing.text.mask import mask
 from penjing.text.split import answered
 
 _REVIEW = pl.Struct(
@@ -20,10 +22,14 @@ _REVIEW = pl.Struct(
 _REASONS = {"reject": Reason.REFUSED.value, "tier": Reason.RETIERED.value}
 
 
-def publish(folder: Path, ledger: Iterable[pl.DataFrame], copies: Iterable[str] = ()) -> None:
+def publish(folder: Path, ledger: Iterable[pl.DataFrame], recipe: Recipe) -> None:
     """Until the caller finishes the folder again, its manifest says that the files may not belong together."""
     log = DecisionLog(folder).since()
     in_force = [stack[-1] for stack in replay(log).values()]
+    # The recipe may mask more by now than when a decision was made.
+    texts = pl.Series([turn for decision in in_force for turn in decision.turns or ()], dtype=pl.String)
+    masked = iter(mask(texts, recipe.load_packs())["text"].to_list())
+    in_force = [decision._replace(turns=[next(masked) for _ in decision.turns or ()]) for decision in in_force]
     reviews = pl.DataFrame(
         {"id": [decision.id for decision in in_force], "review": [decision._asdict() for decision in in_force]},
         schema={"id": pl.String, "review": _REVIEW},
@@ -42,7 +48,7 @@ def publish(folder: Path, ledger: Iterable[pl.DataFrame], copies: Iterable[str] 
             writer.write_table(table)
             for route, file in files.items():
                 file.write(_lines(shard.filter(route=route.value), route))
-    write_copies(folder, copies)
+    write_copies(folder, recipe.output.copies)
     update_manifest(folder, decisions_applied=log[-1].number if log else 0)
 
 
@@ -54,8 +60,10 @@ def _decided(shard: pl.DataFrame, reviews: pl.DataFrame) -> pl.DataFrame:
     overruled = pl.when(
         review("action").is_not_null(), (review("action") != "approve") | (review("route") == Route.TRAIN.value)
     )
+    tested = pl.col("test_item").is_not_null() & (review("route") == Route.TRAIN.value)
+    destination = pl.when(tested).then(pl.lit(Route.RETAIN.value)).otherwise(review("route"))
     return shard.with_columns(
-        route=reviewed.then(with_split(review("route"))).otherwise(verdict("route")),
+        route=reviewed.then(with_split(destination)).otherwise(verdict("route")),
         reason=overruled.then(review("action").replace_strict(_REASONS, default=Reason.APPROVED.value)).otherwise(
             verdict("reason")
         ),

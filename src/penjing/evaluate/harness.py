@@ -15,6 +15,7 @@ from penjing.evaluate.prefix import SharedPrefixLM
 from penjing.models.hardware import Precision, compute_dtype
 from penjing.models.load import load_model, load_tokenizer
 
+_HARNESS_SEED = 1234
 _MAIN_METRICS = ("acc", "exact_match", "bleu")
 logging.getLogger("lm_eval").setLevel(logging.ERROR)
 datasets.disable_progress_bars()
@@ -35,21 +36,9 @@ def score_tasks(
         minlength=len(tasks),
     )
     items, subjects = [], {}
-    for task in tasks:  # A model with a short context must keep room for the prompt.
-        if wanted := task.get_config("generation_kwargs"):
-            task.set_config(
-                "generation_kwargs",
-                wanted | {"max_gen_toks": min(wanted.get("max_gen_toks", model.max_gen_toks), model.max_length // 2)},
-            )
     for task, count in zip(tasks, taken, strict=True):
         if count:
-            results = evaluate(
-                model,
-                {"tasks": {task.task_name: task}, "groups": {}, "group_map": {}},
-                limit=int(count),
-                bootstrap_iters=0,
-            )
-            samples = results["samples"][task.task_name]
+            samples = _samples(model, task, int(count))
             own = [_item(model, task, sample) for sample in samples if sample["filter"] == samples[0]["filter"]]
             subjects[task.task_name] = _figures(own)
             items += own
@@ -60,6 +49,19 @@ def score_tasks(
             for key in ("score", "interval")
         }
     return overall | {"shots": tasks[0].get_config("num_fewshot") or 0, "subjects": subjects}, items
+
+
+def _samples(model: SharedPrefixLM, task: Any, count: int) -> Any:
+    """Every model is shown the same examples, and one with a short context keeps room for the prompt."""
+    task.set_fewshot_seed(_HARNESS_SEED)
+    if wanted := task.get_config("generation_kwargs"):
+        longest = min(wanted.get("max_gen_toks", model.max_gen_toks), model.max_length // 2)
+        task.set_config("generation_kwargs", wanted | {"max_gen_toks": longest})
+    results = evaluate(
+        model, {"tasks": {task.task_name: task}, "groups": {}, "group_map": {}}, limit=count, bootstrap_iters=0
+    )
+    task.set_config("generation_kwargs", wanted)
+    return results["samples"][task.task_name]
 
 
 def _item(model: SharedPrefixLM, task: Any, sample: dict[str, Any]) -> dict[str, Any]:

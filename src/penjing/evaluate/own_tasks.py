@@ -37,10 +37,9 @@ def own_task(path: Path, shots: int | None) -> TaskParts:
         "doc_to_choice": "choices",
         "metric_list": [{"metric": "acc"}],
     }
-    if all(item["choices"] for item in items):
-        numbered_from = int("0" not in labels and str(max(len(item["choices"]) for item in items)) in labels)
-        rows = [_multiple_choice(item, numbered_from, path) for item in items]
-    elif {"source", "src"} & {name.lower() for name in items[0]}:
+    if any(item["choices"] for item in items):
+        rows = _multiple_choice(items, path)
+    elif any(name.lower() in ("source", "src") and text == items[0]["question"] for name, text in items[0].items()):
         config, rows = (
             _TRANSLATION,
             [{"prompt": f"Source: {item['question']}\nTranslation:", "target": item["answer"]} for item in items],
@@ -104,11 +103,31 @@ def _asked(item: Item, choices: str = "") -> str:
     return text + ("\nAnswer:" if len(text.encode()) < 1.3 * len(text) else "\n答案：")
 
 
-def _multiple_choice(item: Item, numbered_from: int, path: Path) -> Item:
-    letters, answer = list(ascii_uppercase[: len(item["choices"])]), item["answer"]
-    numbers = [str(number + numbered_from) for number in range(len(letters))]
-    for names, given in ((letters, answer.strip("()（）. ").upper()), (item["choices"], answer), (numbers, answer)):
-        if given in names:
-            choices = "\n".join(f"{letter}. {choice}" for letter, choice in zip(letters, item["choices"], strict=True))
-            return {"prompt": _asked(item, choices), "choices": letters, "target": names.index(given)}
-    raise InputError(f"{path}:{item['line']}: the answer is not the letter, the text or the number of a choice.")
+def _multiple_choice(items: list[Item], path: Path) -> list[Item]:
+    """The whole file names its answers one way: by letter, by number from 0 or from 1, or by the choice's own text."""
+
+    def ways(item: Item) -> list[list[str]]:
+        places = range(len(item["choices"] or ()))
+        return [
+            [ascii_uppercase[n] for n in places],
+            [f"{n}" for n in places],
+            [f"{n + 1}" for n in places],
+            item["choices"] or [],
+        ]
+
+    def target(item: Item, way: int) -> int | None:
+        given = item["answer"] if way else item["answer"].strip("()（）. ").upper()
+        return names.index(given) if given in (names := ways(item)[way]) else None
+
+    targets = min(([target(item, way) for item in items] for way in range(4)), key=lambda found: found.count(None))
+    if None in targets:
+        line = items[targets.index(None)]["line"]
+        raise InputError(f"{path}:{line}: the answer is not the letter, the number or the text of one of its choices.")
+    return [
+        {
+            "prompt": _asked(item, "\n".join(map("{}. {}".format, ascii_uppercase, item["choices"]))),
+            "choices": ways(item)[0],
+            "target": gold,
+        }
+        for item, gold in zip(items, targets, strict=True)
+    ]

@@ -57,8 +57,8 @@ _TRANSLATED = ("ntrex", "flores")
 def load_tasks(name: str, data: Path | None, shots: int | None) -> Iterator[tuple[str, list[Any]]]:
     """Each benchmark that `name` stands for, with its harness tasks."""
     if Path(name).is_file() or (data and data.is_file()):
-        path = Path(name) if Path(name).is_file() else data
-        yield Path(name).name.partition(".")[0], [_task(*own_task(Path(path or name), shots))]
+        path = data if data and not Path(name).is_file() else Path(name)
+        yield name, [_task(*own_task(path, shots))]
         return
     key = _ALIASES.get(name.lower(), name.lower())
     members = SUITES.get(key, (key,))
@@ -87,9 +87,7 @@ def _folder(data: Path, member: str) -> Path:
 
 def _task(config: dict[str, Any], splits: dict[str, list[Item]]) -> Any:
     dataset = datasets.DatasetDict({split: datasets.Dataset.from_list(items) for split, items in splits.items()})
-    task = ConfigurableTask(config=config | {"custom_dataset": lambda **_: dataset})
-    task.set_fewshot_seed(1234)  # The harness's own default.
-    return task
+    return ConfigurableTask(config=config | {"custom_dataset": lambda **_: dataset})
 
 
 @cache
@@ -105,7 +103,7 @@ def _from_hub(name: str, shots: int | None, medical: bool) -> list[Any]:
     subjects = [
         task
         for task in _manager().all_subtasks
-        if task.startswith(name) and _MEDICAL.search(task) and _is_plain(task, name)
+        if medical and task.startswith(name) and _MEDICAL.search(task) and _is_plain(task, name)
     ]
     try:
         tasks = list(_manager().load(subjects if medical else name)["tasks"].values())
@@ -117,7 +115,6 @@ def _from_hub(name: str, shots: int | None, medical: bool) -> list[Any]:
     for task in tasks:
         if shots is not None and task.get_config("num_fewshot") != 0:
             task.set_config("num_fewshot", shots)
-        task.set_fewshot_seed(1234)
     return tasks
 
 
@@ -137,6 +134,8 @@ def _local(name: str, folder: Path, shots: int | None) -> Iterator[Any]:
         raise InputError(f"--task {name}: --data reads {', '.join(_AS_ON_THE_HUB)} and flores, or a file of your own.")
     subjects: dict[str, dict[str, Path]] = {}
     for file in find_files(folder)[0]:
+        if {folder.name, *file.path.relative_to(folder).parts} & (BENCHMARKS.keys() - {name}):
+            continue  # Benchmarks share the names of their subjects.
         stem = file.path.name.partition(".")[0]
         split = next(
             (part for part in (file.path.parent.name, stem) if part in ("dev", "val", "test", "train")), "test"

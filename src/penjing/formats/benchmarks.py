@@ -1,6 +1,8 @@
 """Test items in the layouts that benchmarks are published in, and in a user's own."""
 
+import ast
 import csv
+import re
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -76,6 +78,11 @@ def _standard(row: Any) -> Any:
     if "instruction" in values:
         found["question"] = f"{values['instruction']}\n{found['question'] or ''}".strip()
     choices = found["choices"] or [*map(values.get, takewhile(values.__contains__, "abcdefgh"))]
+    if isinstance(choices, str):  # In a table's cell: a list as JSON or pandas writes it, or one choice a line.
+        try:
+            choices = ast.literal_eval(choices)
+        except (ValueError, SyntaxError):
+            choices = re.split(r"\s*[\n|;]\s*", choices.strip())
     choices = list(choices.values()) if isinstance(choices, dict) else choices
     found["choices"] = [str(choice) for choice in choices] if isinstance(choices, list) and len(choices) > 1 else None
     return row | found

@@ -108,6 +108,11 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 def encoding_of(data: bytes) -> str:
     data = _PLAIN_RUN.sub(rb"\1", data)
+    # The detector rules UTF-8 out for a single broken character, which should cost one record and not the file.
+    if (lenient := data.decode(errors="replace")).count("\ufffd") * 10 < len(lenient) - len(
+        lenient.encode("ascii", "ignore")
+    ):
+        return "utf_8_sig"
     match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1).best()
     return "utf_8_sig" if match is None or match.encoding == "utf_8" else match.encoding
 

@@ -9,20 +9,24 @@ from typing import IO
 from penjing.core.errors import InputError
 from penjing.formats.files import MAX_RECORD_BYTES, TOO_LARGE, numbered_lines, too_large
 from penjing.formats.raw import Row, Unreadable
-from penjing.formats.shapes import TURN_COLUMNS
+from penjing.formats.shapes import ReadSettings, layout_of
 
 _DECODER = json.JSONDecoder(strict=False)
 _CHUNK = 1 << 20
 _KEY = r'"[^"\\]*"\s*:\s*'
 _SCALAR = r'(?:"[^"\\]*"|[\w.+-]+)'
 _WRAPPER = re.compile(rf'\s*\{{\s*(?:{_KEY}{_SCALAR}\s*,\s*)*"([^"\\]*)"\s*:\s*\[(?=\s*\{{)')
-_KEYED = re.compile(rf"\s*\{{(?=\s*{_KEY}\{{)")
-_BETWEEN = re.compile(rf"(?:[\s,\]}}]+|{_KEY}(?:{_SCALAR}|\[)?)*+")
+_KEYED = re.compile(rf"\s*\{{(?!\s*.meta)(?=\s*{_KEY}\{{)")
+_BETWEEN = re.compile(rf"(?:[\s,\]}}]+|{_KEY}(?:{_SCALAR}|\[(?:\s*{_SCALAR}\s*,?)*+)?)*+")
 
 
 def json_rows(path: Path, file: IO[str], head: str) -> Iterator[Row]:
     first, _, rest = head.lstrip().partition("\n")
-    if rest.strip() and not first.rstrip().endswith(("[", "{", ",")) and not first.startswith("[{"):
+    if (
+        rest.strip()
+        and not first.rstrip().endswith(("[", "{", ","))
+        and (first.rstrip().endswith("]") or not first.startswith("[{"))
+    ):
         return _lines(file)
     return _stream(path, file)
 
@@ -42,7 +46,7 @@ def _stream(path: Path, file: IO[str]) -> Iterator[Row]:
     """Decode value after value from a sliding buffer. After a broken one, go on at the next that opens alike."""
     text, line = file.read(_CHUNK), 1
     wrapper = _WRAPPER.match(text)
-    opening = wrapper if wrapper and wrapper[1].lower() not in TURN_COLUMNS else None
+    opening = wrapper if wrapper and not _is_record(re.findall(r'"([^"\\]*)"\s*:', wrapper[0])) else None
     opening = opening or _KEYED.match(text) or re.match(r"\s*\[", text)
     position, counted, ended = opening.end() if opening else 0, 0, False
     while True:
@@ -68,6 +72,14 @@ def _stream(path: Path, file: IO[str]) -> Iterator[Row]:
         line, counted = line + text.count("\n", counted, start), start
         yield line, value
         position = end
+
+
+def _is_record(keys: list[str]) -> bool:
+    """Whether an object that opens with these keys is itself a record, and no wrapper."""
+    try:
+        return bool(layout_of(tuple(key for key in keys if key != "description"), ReadSettings(), whole=False))
+    except InputError:
+        return False
 
 
 def _cut_short(error: Exception, text: str) -> bool:

@@ -49,7 +49,7 @@ def meddialog_records(file: IO[str]) -> Iterator[RawRecord]:
         size += MAX_RECORD_BYTES + 1 if line is None else len(line)
         if not text:
             continue
-        if held and (_AFTER_ID.match(text) or (not block and start)):
+        if held and (_AFTER_ID.match(text) or text.lower() in _SPEAKERS or (not block and start)):
             if start:
                 yield _record(start, block, size)
             start, size, block = held[0], 0, []

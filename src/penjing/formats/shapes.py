@@ -1,6 +1,7 @@
 """Recognise a row's shape from its column names, and turn it into a record."""
 
 import ast
+import difflib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ _SPEAKERS = dict.fromkeys(_ASKERS.split(), USER) | dict.fromkeys(_ANSWERERS.spli
 _SPEAKERS |= dict.fromkeys(("system", "developer", "系统"), SYSTEM)
 _PREFIXED = re.compile(r"\s*(?:[\[【](\w{1,10})[\]】][:：]?|(\w{1,10}) ?[:：])\s*")
 _URL_COLUMNS = ("url", "link", "sourceurl", "uri", "网址", "链接")
-TURN_COLUMNS = (
+_TURN_COLUMNS = (
     "messages",
     "conversations",
     "conversation",
@@ -27,7 +28,6 @@ TURN_COLUMNS = (
     "turns",
     "utterances",
     "对话",
-    "history",
 )
 # In each, the first group that names any column wins, and two columns from that group are ambiguous.
 _QUESTION = (
@@ -68,9 +68,12 @@ def plain_name(column: str) -> str:
 
 def pick_column(columns: Sequence[str], groups: Iterable[str], chosen: str | None, setting: str) -> str | None:
     """The column that the user chose, or else the one with a usual name."""
-    for names in [[plain_name(chosen)]] if chosen else []:
-        if found := [column for column in columns if plain_name(column) in names]:
-            return found[0]
+    by_name = {plain_name(column): column for column in columns}
+    if chosen and plain_name(chosen) in by_name:
+        return by_name[plain_name(chosen)]
+    # Other files of the run may lack the column, but a near miss is a typing error.
+    if chosen and (nearest := difflib.get_close_matches(plain_name(chosen), by_name, n=1, cutoff=0.8)):
+        raise InputError(f"no column '{chosen}' for {setting}. Did you mean '{by_name[nearest[0]]}'?")
     for group in groups:
         found = [column for column in columns if plain_name(column) in group.split()]
         if len(found) > 1:
@@ -82,7 +85,7 @@ def pick_column(columns: Sequence[str], groups: Iterable[str], chosen: str | Non
 
 def no_column(columns: Sequence[str], what: str, setting: str) -> InputError:
     # A file with no header has a record here, so only what looks like a name is quoted.
-    names = [name if len(name.encode()) <= 24 and not re.search(r"\d{4}|@", name) else "…" for name in columns[:12]]
+    names = [name if re.fullmatch(r"[A-Za-z_]{1,24}[0-9]?|[^\x00-\x7f]{1,2}", name) else "…" for name in columns[:12]]
     return InputError(f"no {what} column among [{', '.join(names)}]. Name it with --set {setting}=COLUMN.")
 
 
@@ -99,19 +102,26 @@ def layout_of(columns: tuple[str, ...], settings: ReadSettings, whole: bool = Tr
     title, url, system = usual("title", "标题"), usual(*_URL_COLUMNS), usual("system", "systemprompt")
     if settings.text and (text := pick_column(columns, (), settings.text, "read.text")):
         return Layout((text,), url=url, document=True)
-    if (turns := usual(*TURN_COLUMNS[:-1])) and not (settings.question and usual(plain_name(settings.question))):
+    if (turns := usual(*_TURN_COLUMNS)) and not (settings.question and usual(plain_name(settings.question))):
         return Layout(present(usual("description")), turns=turns, system=system)
-    answer, history = pick_column(columns, _ANSWER, settings.answer, "read.answer"), usual("history")
+    question, history = pick_column(columns, _QUESTION, settings.question, "read.question"), usual("history")
+    # Beside a document's text, a column such as "model" or "target" is no answer.
+    asked = question or usual("instruction", "title", "标题") or not usual("text", "body", "正文")
+    answer = pick_column(columns, _ANSWER if asked else (), settings.answer, "read.answer")
     if history and not answer:
         return Layout((), turns=history, system=system)
     if not answer and (text := pick_column(columns, _TEXT, None, "read.text")):
+        if question and plain_name(question) in _QUESTION[0].split():
+            raise InputError(
+                f"is '{text}' the answer, or a document? Say with --set read.answer={text} or read.text={text}."
+            )
         return Layout(present(title, text), url=url, document=True)
-    question = pick_column(columns, _QUESTION, settings.question, "read.question")
     if settings.question and question and plain_name(question) == plain_name(settings.question):
         opening = present(question)
     else:
-        question = question or usual("description", "病情描述", "描述", "content", "内容", "text")
-        opening = present(usual("instruction", "指令"), title, question, usual("input", "输入", "context"))
+        details = usual("description", "病情描述", "描述", "content", "内容") or (None if question else usual("text"))
+        details = None if details == answer else details
+        opening = present(usual("instruction", "指令"), title, question, details, usual("input", "输入", "context"))
     if not opening:
         hint = no_column(columns, "question", "read.question")
         raise hint if answer else InputError(f"{hint} Name the answer with read.answer, or a document with read.text.")
@@ -140,6 +150,8 @@ def to_record(line: int, row: Any, settings: ReadSettings) -> RawRecord:
             said += with_opening(opening, turns)
     except InputError as error:
         return RawRecord(line, fault=str(error).removesuffix("."))
+    except (RecursionError, UnicodeEncodeError):
+        return RawRecord(line, fault="a value is nested too deeply, or a name is not valid text")
     return RawRecord(line, [speaker for speaker, _ in said], [text for _, text in said])
 
 
@@ -198,7 +210,7 @@ def _turns(value: Any) -> Iterator[tuple[int, str]]:
         elif isinstance(turn, list | tuple) and len(turn) == 2:
             yield from zip((USER, ASSISTANT), map(_text, turn), strict=True)
         elif isinstance(turn, dict):
-            yield from _message({key.lower(): item for key, item in turn.items()})
+            yield from _message({str(key).lower(): item for key, item in turn.items()})
         else:
             raise InputError("a turn is neither text nor a message.")
 
@@ -217,7 +229,9 @@ def _message(turn: dict[str, Any]) -> list[tuple[int, str]]:
 
 @lru_cache(maxsize=256)
 def _speaker(name: str) -> int | None:
-    return _SPEAKERS.get(plain_name(name))
+    """A Chinese name may be qualified: 患者家属, 王医生."""
+    name = plain_name(name)
+    return _SPEAKERS.get(name, _SPEAKERS.get(name[-2:]) if len(name) <= 4 and not name.isascii() else None)
 
 
 def _prefix(turn: str) -> tuple[int, str] | None:

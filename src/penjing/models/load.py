@@ -31,6 +31,8 @@ def load_tokenizer(name: str) -> Tokenizer:
     with loading(name):
         own = not base or (Path(name) / "tokenizer_config.json").exists()
         tokenizer = AutoTokenizer.from_pretrained(name if own else base, trust_remote_code=False)
+    tokenizer.backend_tokenizer.no_truncation()  # Some were saved with these turned on.
+    tokenizer.backend_tokenizer.no_padding()
     tokenizer.chat_template = tokenizer.chat_template or _PLAIN_TEMPLATE
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer

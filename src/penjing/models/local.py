@@ -60,9 +60,14 @@ class LocalGenerator:
     def _arguments(self, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
         """A prompt that leaves no room for the answer loses its beginning."""
         context = context_length(self.model.config)
-        max_tokens = min(max_tokens, max(context // 2, context - max(map(len, prompts))))
-        kept = {"input_ids": [prompt[max_tokens - context :] for prompt in prompts]}
-        padded = self.tokenizer.pad(kept, padding_side="left", return_attention_mask=True)
+        max_tokens = min(max_tokens, context // 2)
+        kept = [prompt[max_tokens - context :] for prompt in prompts]
+        # Padded with their own first token, since the repetition penalty counts padding too.
+        width = max(map(len, kept))
+        padded = {
+            "input_ids": [prompt[:1] * (width - len(prompt)) + prompt for prompt in kept],
+            "attention_mask": [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in kept],
+        }
         return {name: torch.tensor(values, device=self.model.device) for name, values in padded.items()} | {
             "max_new_tokens": max_tokens,
             "do_sample": False,

@@ -37,6 +37,14 @@ def adapter_base(name: str) -> str | None:
     return read_json(config)["base_model_name_or_path"] if config.exists() else None
 
 
+def check_not_needed(output: StrPath, name: str | None) -> None:
+    """Refuse to write over a model, or over the base that its adapter needs."""
+    while name:
+        if Path(name).resolve() == Path(output).resolve():
+            raise InputError(f"{output}: holds weights that this command starts from. Give -o a new folder.")
+        name = adapter_base(name)
+
+
 def model_fingerprint(name: str) -> str:
     """Of a hub name, or of a folder's weights wherever it is moved: their sizes, and their last megabyte."""
     tails = []

@@ -1,5 +1,6 @@
 """Turn dated news into a ledger of labelled records, split by date and balanced."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -115,4 +116,6 @@ def _items(
 def _stamp(row: dict[str, object]) -> str:
     """The day and the time of day may stand in two columns."""
     day, time = (str(row.get(key) or "") for key in ("date", "time"))
-    return time if len(time) > 11 or not day else f"{day.removesuffix(' 00:00:00')} {time}"
+    return (
+        time if not day or re.search("[0-9]{4}", time.partition("+")[0]) else f"{day.removesuffix(' 00:00:00')} {time}"
+    )

@@ -49,7 +49,7 @@ class PriceSettings(Settings):
 
     def zone(self, ticker: str) -> ZoneInfo:
         try:
-            return ZoneInfo(self.timezone or ("Asia/Shanghai" if ticker.isdigit() else "America/New_York"))
+            return ZoneInfo(self.timezone or ("Asia/Shanghai" if ticker[:1].isdigit() else "America/New_York"))
         except (ZoneInfoNotFoundError, ValueError):
             raise InputError(f"Setting timezone: '{self.timezone}' is no zone name, such as Asia/Shanghai.") from None
 
@@ -71,8 +71,12 @@ class Move(NamedTuple):
 def plain_ticker(ticker: object) -> str:
     """One spelling for 000001, 1, 1.0, sz000001 and 000001.SZ; and for aapl and $AAPL."""
     text = str(ticker or "").strip(" '$=\"").upper()
-    numeric = re.fullmatch(r"(?:S[HZ]|BJ|HK)?\.?([0-9]+)(?:\.(?:0|[A-Z]{2,4}))?", text)
-    return numeric[1].zfill(6) if numeric else text
+    found = re.fullmatch(r"(S[HZ]|BJ|HK)?\.?([0-9]+)(?:\.0|\.([A-Z]{2,4}))?", text)
+    if not found:
+        return text
+    code, exchange = found[2].zfill(6), found[1] or found[3]
+    # Hong Kong's codes, and Shanghai's indexes, would pass for Shenzhen's shares.
+    return f"{code}.{exchange}" if exchange == "HK" or (exchange in ("SH", "SS") and code < "001") else code
 
 
 def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, list[Day]]:
@@ -93,11 +97,19 @@ def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, lis
                 continue
             if when is None:
                 raise InputError(f"{path}:{line}: '{str(row['date'])[:30]}' is not a date.")
-            ticker, factor = plain_ticker(row.get("ticker") or path.name.partition(".")[0]), (adjusted or last) / last
-            day = Day(when.date(), first * factor, last * factor)
+            ticker, factor = (
+                plain_ticker(row.get("ticker") or Path(path.name.removesuffix(".gz").removesuffix(".zst")).stem),
+                (adjusted or last) / last,
+            )
+            day = Day(_session(when, settings.zone(ticker)), first * factor, last * factor)
             if days.setdefault(ticker, {}).setdefault(day.date, day) != day:
                 raise InputError(f"{path}:{line}: a second, different price for {ticker} on {day.date}.")
     return {ticker: sorted(by_date.values()) for ticker, by_date in days.items()}
+
+
+def _session(when: datetime, zone: ZoneInfo) -> date:
+    """A day may be stamped as the market's own midnight, or as midnight UTC."""
+    return (when if when.tzinfo is None or when.time() == time() else when.astimezone(zone)).date()
 
 
 def move_after(ticker: str, published: datetime, days: Sequence[Day], settings: PriceSettings) -> Move | None:

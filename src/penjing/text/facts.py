@@ -31,6 +31,8 @@ _DIGITS = str.maketrans("零〇一二两三四五六七八九", "001223456789")
 # Each entry of the lists becomes one private-use character, from a range that says what kind of word it is.
 _FACT, _CONTRAST, _HARMLESS = 0xF0000, 0x100000, 0x108000
 _NO_FACT = r"[\x{100000}-\x{10ffff},]"
+_CREDIT_PHRASES = 3
+"""A title or a label such as "source" may stand between a credit and the end of the page."""
 _TOKEN = re.compile(r"[a-z]+|[0-9][0-9.]*|\S")
 
 
@@ -83,14 +85,22 @@ class Facts:
 
     def agree_but_for_additions(self, first: Sequence[str], second: Sequence[str]) -> bool:
         """Whether no phrase was edited into another fact. Whole phrases may come and go, as in a repost."""
-        a, b = (dict.fromkeys(",".join(side).split(",")) for side in (first, second))
-        only_a, only_b = ([_TOKEN.findall(phrase) for phrase in x if phrase not in y] for x, y in ((a, b), (b, a)))
-        for phrase in only_a[:MOST_REORDERED]:
+        a, b = ([phrase for phrase in ",".join(side).split(",") if phrase.strip()] for side in (first, second))
+        (only_a, inside_a), (only_b, inside_b) = _unshared_phrases(a, b), _unshared_phrases(b, a)
+        if max(len(only_a), len(only_b)) > MOST_REORDERED:
+            return False
+        # One phrase in place of another is an edit, unless it is a credit at either end with no number in it.
+        numbers_a, numbers_b = ({t for phrase in only for t in phrase if t[0].isdigit()} for only in (only_a, only_b))
+        if (numbers_a - numbers_b and numbers_b - numbers_a) or (
+            inside_a and inside_b and not self._agree(inside_a, inside_b)
+        ):
+            return False
+        for phrase in only_a:
             words = set(phrase)
-            overlaps = [len(words.intersection(other)) / len(words.union(other)) for other in only_b if words]
+            overlaps = [len(words.intersection(other)) / len(words.union(other)) for other in only_b]
             if overlaps and max(overlaps) >= 0.5 and not self._agree(phrase, only_b[overlaps.index(max(overlaps))]):
                 return False
-        return len(only_a) <= MOST_REORDERED
+        return True
 
     def _spell(self, texts: pl.Series) -> pl.Series:
         """One spelling for numbers and punctuation, with a space on each side of every word and number."""
@@ -98,7 +108,9 @@ class Facts:
         numerals = sorted(folded.str.extract_all(_NUMERAL).explode().drop_nulls().unique(), key=len, reverse=True)
         if numerals:
             folded = folded.str.replace_many(numerals, [_number(numeral) for numeral in numerals], leftmost=True)
-        text = self._packs.substitute(pl.col("text"), self._packs.spelling)
+        indented = pl.col("text").str.contains(r":\n(?:  |\t)")  # In code, indentation is a fact.
+        text = pl.when(indented).then(pl.col("text").str.replace_all(r"  |\t", "⇥")).otherwise("text")
+        text = self._packs.substitute(text, self._packs.spelling)
         text = text.str.replace_all(r"[a-z]+|[0-9]+(?:\.[0-9]+)*", "\x01${0}\x01").str.replace_all(r"[^\S\n]+", "")
         text = text.str.replace_all(r"\.?[\n\p{P}&&[^%‰/*#.\-]]+\.?|\.$|\.{2,}", ",")
         text = text.str.replace_all(r"\.([^0-9])", ",${1}").str.replace_all("\x01", " ", literal=True)
@@ -123,6 +135,17 @@ class Facts:
 @lru_cache(maxsize=4)
 def facts_of(packs: Packs) -> Facts:
     return Facts(packs)
+
+
+def _unshared_phrases(phrases: list[str], others: list[str]) -> tuple[list[list[str]], list[str]]:
+    """The tokens of each phrase that `others` lacks, and all the tokens of those that stand between shared phrases."""
+    known = set(others)
+    shared = [number for number, phrase in enumerate(phrases) if phrase in known] or [0]
+    unshared = {number: _TOKEN.findall(phrase) for number, phrase in enumerate(phrases) if phrase not in known}
+    first, last = shared[min(_CREDIT_PHRASES, len(shared) - 1)], shared[-min(_CREDIT_PHRASES + 1, len(shared))]
+    return list(unshared.values()), [
+        token for number, words in unshared.items() if first < number < last for token in words
+    ]
 
 
 def _is_fact(token: str) -> bool:

@@ -36,7 +36,7 @@ def _kinds() -> NDArray[np.uint8]:
     # The 3,755 characters of GB 2312's first level make up over 99% of Chinese text, and about a third of mojibake.
     everyday = bytes(byte for row in range(0xB0, 0xD8) for cell in range(0xA1, 0xFF) for byte in (row, cell))
     kinds[[*map(ord, everyday[:7510].decode("gb2312"))]] = _LETTER
-    kinds[0xE000:0xF900] = kinds[0xFFFD] = _BROKEN
+    kinds[0xE000:0xF900], kinds[0xFFFD] = _RARE, _BROKEN
     kinds[[*map(ord, "锟烫屯")]] = _RARE
     kinds[ord("0") : ord("9") + 1] = _DIGIT
     kinds[ord("a") : ord("z") + 1] = _LATIN
@@ -88,7 +88,7 @@ def _junk_share(
             max(
                 1.4 * mashed / (paired + (size - latin) + other + 5),
                 1.7 * counts[_RARE] / (size + 10),
-                25 * counts[_BROKEN] / (size + 50),
+                150 * counts[_BROKEN] / (size + 50),
                 25 * misread / (size + 50),
                 counts[_ACCENTED] / (size + 4),
             ),

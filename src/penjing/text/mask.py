@@ -25,6 +25,7 @@ _CHECKS = {
     # The check digit alone: stdnum's full test also refuses counties that have been renamed.
     "resident_id": lambda value: ric.calc_check_digit(number := ric.compact(value)) == number[-1],
 }
+_NO_PERSON = r"(?:'s)? (?:disease|syndrome|palsy|sign|test|you\b|I\b|it\b)"  # Parkinson disease; Will you…
 _MOST_REPEATED = 50
 _SHORT_REPLY_BYTES = 60
 
@@ -114,7 +115,7 @@ def _mask_again(masked: _Masked, known: list[tuple[str, str]]) -> _Masked:
     present = sorted((value for value in islice(tags, _MOST_REPEATED) if value in masked.text), key=len, reverse=True)
     if not present:
         return masked
-    pattern = re.compile(rf"(?<![A-Za-z0-9\[])(?:{'|'.join(map(re.escape, present))})(?![A-Za-z0-9\]])")
+    pattern = re.compile(rf"(?<![A-Za-z0-9\[])(?:{'|'.join(map(re.escape, present))})(?![A-Za-z0-9\]]|{_NO_PERSON})")
     again = [(value, tags[value]) for value in pattern.findall(masked.text)]
     return _Masked(pattern.sub(lambda found: f"[{tags[found[0]]}]", masked.text), masked.details + again)
 

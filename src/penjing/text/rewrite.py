@@ -58,6 +58,11 @@ def rewrite(
         .select("record", "reply", "language", crisis=crisis, turn=pl.col("turn") | 1)
     )
     plan = plan.with_columns(turns=turns.gather(plan["record"])).with_columns(pl.col("turns").list.head("turn"))
+    # A draft must not carry a risky answer from before the emergency, so then it keeps only what the user said.
+    risky = findings.filter(~crisis).group_by("record").agg(first_risky=pl.col("turn").min())
+    told = pl.concat_list(pl.col("turns").list.gather_every(2).list.join("\n"))
+    plan = plan.join(risky, on="record", how="left")
+    plan = plan.with_columns(turns=pl.when(pl.col("first_risky") < pl.col("turn")).then(told).otherwise("turns"))
     plan = _with_referrals(plan, packs, settings)
     answers = said.join(plan.filter(~pl.col("crisis")), on=["record", "turn"], how="semi", maintain_order="left")
     kept = _education(answers.clear() if settings.whole else answers, findings, packs)

@@ -39,6 +39,9 @@ def make_plan(config: Any, settings: TrainSettings, lora: bool, longest: int, le
     layer_bytes = 24 * config.hidden_size * dtype.itemsize
     blocks = kind == "cpu" and longest <= 2049 and suits(config)  # It keeps the attention weights.
     layer_bytes += blocks * config.num_attention_heads * longest * dtype.itemsize // 2
+    layer_bytes += (
+        (config.model_type == "gpt_neo") * 8 * config.num_attention_heads * longest
+    )  # It has no fused kernel.
     token_bytes = layer_bytes * config.num_hidden_layers
     recompute = token_bytes * longest > room
     if recompute:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from penjing.core.folder import update_manifest
+from penjing.core.errors import PenjingError
+from penjing.core.folder import read_json, update_manifest, write_json
 from penjing.models.architectures import new_model
 from penjing.models.examples import stop_token_ids
 from penjing.models.hardware import device
@@ -30,6 +31,10 @@ def train_model(
     longest: int,
 ) -> tuple[dict[str, Any], History]:
     """Train from `base`, or from new weights, and save into `folder`. Returns the summary's common part."""
+    done = folder / ".work" / "trained.json"
+    if done.exists() and (earlier := read_json(done))["run"] == job.fingerprint:
+        held_out = {int(step): losses for step, losses in earlier["held_out"].items()}
+        return earlier["summary"], History(held_out=held_out)
     plan = make_plan(config, settings, lora, longest, [len(example.ids) for example in job.batches(0)], job.steps)
     dtype = plan.dtype if lora else torch.float32
     model = saved = load_model(base, dtype) if base else new_model(config, settings.seed).to(device())
@@ -37,16 +42,21 @@ def train_model(
         from penjing.train.lora import add_lora
 
         saved = add_lora(model, base, settings.lora_rank, settings.seed)
-    history = train(model, job, plan, settings, folder)
+    try:
+        history = train(model, job, plan, settings, folder)
+    except torch.OutOfMemoryError:
+        raise PenjingError(
+            "The GPU ran out of memory. Use a smaller model, or a shorter --set train.context."
+        ) from None
     weights = {name: whole(weight) for name, weight in saved.state_dict().items()} if plan.fsdp else None
     if weights and config.tie_word_embeddings:
         weights.pop("lm_head.weight", None)  # Gathering made it a second copy of the embeddings.
     if rank() == 0:
         update_manifest(folder, finished=False)
+        done.unlink(missing_ok=True)
         for stale in (*folder.glob("adapter_*"), *folder.glob("model*.safetensors*"), *folder.glob("config.json")):
             stale.unlink()
         save_model(saved, tokenizer, folder, weights)
-        (folder / CHECKPOINT).unlink(missing_ok=True)
     summary = {
         "loss_before": mean_loss(*history.held_out[0].values()),
         "loss_after": mean_loss(*history.held_out[job.steps].values()),
@@ -60,6 +70,9 @@ def train_model(
         "compiled": plan.compile,
         "curve": _thinned(history.losses),
     }
+    if rank() == 0:  # Whatever follows may yet be interrupted, and must not cost the training.
+        write_json(done, {"run": job.fingerprint, "summary": summary, "held_out": history.held_out})
+        (folder / CHECKPOINT).unlink(missing_ok=True)
     return summary, history
 
 

@@ -38,7 +38,9 @@ def tune(
     config, tokenizer = load_config(base), load_tokenizer(base)
     context = min(settings.context or 2048, context_length(config))
     examples, counts = encode_records(train, tokenizer, context)
-    held_out, _ = encode_records(valid, tokenizer, context)
+    held_out, cut = encode_records(valid, tokenizer, context)
+    if examples and not held_out and not any(cut.values()):
+        raise InputError("There are too few records to hold any out. Give at least two different questions.")
     if not examples or not held_out:
         raise InputError(
             f"No {'training' if not examples else 'held-out'} record has an answer within the first {context} tokens. "
@@ -49,6 +51,7 @@ def tune(
     batch = settings.batch or 8
     steps = steps or math.ceil((settings.epochs or 2) * len(examples) / batch)
     lengths = np.array([len(example.ids) for example in examples])
+    held_out = [held_out[n] for n in np.random.default_rng(0).permutation(len(held_out))]
     # Measuring should not take longer than training.
     budget = min(_HELD_OUT_TOKENS, max(steps * batch * lengths.mean() / 4, 4096))
     held_out = held_out[: np.searchsorted(np.cumsum([len(example.ids) for example in held_out]), budget) + 1]

@@ -40,13 +40,11 @@ def curate(
 
     >>> penjing.curate("dialogues.txt", "data", settings={"dedup.semantic": False})["routes"]
     """
-    chosen = load_recipe(recipe, settings)
+    chosen, output = load_recipe(recipe, settings), Path(output).expanduser()
     chosen.load_packs()
     files, skipped = find_files(inputs)
     if clash := [
-        file.path
-        for file in files
-        if file.path.resolve().parent == Path(output).resolve() and read_manifest(Path(output))
+        file.path for file in files if file.path.resolve().parent == output.resolve() and read_manifest(output)
     ]:
         raise InputError(f"{clash[0]}: the input lies in the output folder, and would be overwritten. Change -o.")
     if cluster:
@@ -80,7 +78,7 @@ def curate(
 
 def write_curated(folder: Path, ledger: Iterable[pl.DataFrame], manifest: dict[str, Any]) -> dict[str, Any]:
     """The five files, the ledger, the report and the summary, with any reviewers' decisions applied."""
-    publish(folder, ledger, manifest["settings"]["output"]["copies"])
+    publish(folder, ledger, Recipe.resolve(manifest["settings"]))
     update_manifest(folder, **manifest)
     summary = summarize(folder, manifest) | manifest.get("figures", {})
     write_report(folder, "Curation report", curation_sections(folder, summary, manifest))

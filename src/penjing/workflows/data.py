@@ -45,13 +45,18 @@ class Data:
         return chain(self.train(), self.valid())
 
     def split(self) -> tuple[list[Record], list[Record]]:
-        """Both parts. Where too few records left `valid` empty, the last question of `train` is held out."""
+        """Both parts. Where there are too few records for both, the last question, or a lone document's end, is
+        held out.
+        """
         train, valid = list(self.train()), list(self.valid())
-        if not valid and train:
-            last = question_of(train[-1])
-            valid = [record for record in train if question_of(record) == last]
-            train = [record for record in train if question_of(record) != last] or train
-        return train, valid
+        if (train and valid) or not (records := train + valid):
+            return train, valid
+        if len(records) == 1 and (text := records[0].get("text")):
+            cut = len(text) - len(text) // _HELD_OUT_ONE_IN
+            return [records[0] | {"text": text[:cut]}], [records[0] | {"text": text[cut:]}]
+        last = question_of(records[-1])
+        others = [record for record in records if question_of(record) != last]
+        return (others, [record for record in records if question_of(record) == last]) if others else (records, [])
 
 
 def open_data(given: StrPath, read: ReadSettings | None = None) -> Data:

@@ -8,14 +8,13 @@ import polars as pl
 import torch
 from pydantic import Field
 
-from penjing.core.errors import InputError
 from penjing.core.folder import StrPath, claim, finish, read_manifest, write_text
 from penjing.core.records import Message, as_messages
 from penjing.core.settings import Overrides, Settings
 from penjing.curation.recipe import Recipe, load_recipe
 from penjing.models.generate import generator
 from penjing.models.load import load_config, load_model, load_tokenizer
-from penjing.models.names import is_remote, local_name
+from penjing.models.names import check_not_needed, is_remote, local_name
 from penjing.report.model_card import model_card
 from penjing.text.assess import emergency_reply, guarded
 from penjing.text.clean import CleanSettings, clean
@@ -76,8 +75,7 @@ def export(model: StrPath, output: StrPath, *, gguf: bool = False, settings: Ove
 
     Settings.resolve(settings)
     name = local_name(model)
-    if name == str(Path(output).resolve()):
-        raise InputError(f"{output}: this is the model to export. Give -o a new folder.")
+    check_not_needed(output, name)
     tokenizer, manifest = load_tokenizer(name), read_manifest(Path(name))
     if gguf:
         check_gguf(load_config(name), tokenizer)

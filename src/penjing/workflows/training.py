@@ -19,7 +19,7 @@ from penjing.models import architectures
 from penjing.models import tokenizer as tokenizers
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import Tokenizer, context_length, load_config, load_model, load_tokenizer
-from penjing.models.names import DEFAULT_MODEL, local_name
+from penjing.models.names import DEFAULT_MODEL, check_not_needed, local_name
 from penjing.models.score import LocalScorer
 from penjing.prepare.mix import Mix, read_mix
 from penjing.prepare.referrals import referral_records
@@ -203,7 +203,7 @@ def token_files(sources: Sequence[Data], tokenizer: Tokenizer, work: Path) -> di
             stem = work / fingerprint(source.fingerprint, vocabulary)
             train, valid = files[source.name] = stem.with_suffix(".train"), stem.with_suffix(".valid")
             if not valid.exists():
-                small = next(source.valid(), None) is None
+                small = None in (next(source.valid(), None), next(source.train(), None))
                 for records, path in zip(
                     source.split() if small else (source.train(), source.valid()), (train, valid), strict=True
                 ):
@@ -215,8 +215,7 @@ def token_files(sources: Sequence[Data], tokenizer: Tokenizer, work: Path) -> di
 @contextmanager
 def _model_folder(output: StrPath, base: str | None) -> Iterator[Path]:
     """Of several processes, the first holds the folder."""
-    if base == str(Path(output).resolve()):
-        raise InputError(f"{output}: this is the model to start from. Give -o a new folder.")
+    check_not_needed(output, base)
     with ExitStack() as stack:
         with leader_first():
             folder = stack.enter_context(claim(output, MODEL)) if rank() == 0 else Path(output)
