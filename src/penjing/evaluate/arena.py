@@ -55,9 +55,9 @@ class Bout(NamedTuple):
 
 
 def read_prompts(path: Path) -> list[Prompt]:
-    prompts = []
+    prompts: list[Prompt] = []
     for line, row in benchmark_rows(path):
-        turns = isinstance(row, dict) and (
+        turns: Any = isinstance(row, dict) and (
             row["turns"] if isinstance(row.get("turns"), list) else [row.get("question")]
         )
         if not turns or not all(isinstance(turn, str) for turn in turns):

@@ -77,7 +77,7 @@ class Mixer:
 
 
 def _apportion(weights: NDArray[np.float64], total: int) -> NDArray[np.int64]:
-    return np.diff(np.round(np.cumsum(weights) / weights.sum() * total), prepend=0).astype(np.int64)
+    return np.array(np.diff(np.round(np.cumsum(weights) / weights.sum() * total), prepend=0), dtype=np.int64)
 
 
 @lru_cache(maxsize=256)

@@ -95,7 +95,7 @@ function show(record) {
   $("record").replaceChildren(...(record ? drawRecord(record).flat().filter(Boolean) : [word("nothing")]));
   $("record").scrollTop = 0;
   $("record").querySelector(".changed")?.scrollIntoView({ block: "nearest" });
-  $("record").querySelector("mark")?.scrollIntoView({ block: "nearest" });
+  ($("record").querySelector("mark.deciding") ?? $("record").querySelector("mark"))?.scrollIntoView({ block: "nearest" });
   $("actions").replaceChildren(...[..."aexr1234u"].map((key) => {
     const [label, run] = KEYS[key];
     const text = word(label === "approve" && record?.route === "reject" ? "agree" : label);
@@ -143,7 +143,8 @@ function highlighted(text, turn, record) {
   for (const found of (record.risk_evidence ?? []).filter((each) => each.turn === turn)) {
     const start = text.indexOf(found.span);
     if (start < 0) continue;
-    nodes.push(text.slice(0, start), element("mark", { title: found.rule }, found.span));
+    const className = found.tier === record.risk ? "deciding" : "";
+    nodes.push(text.slice(0, start), element("mark", { className, title: found.rule }, found.span));
     text = text.slice(start + found.span.length);
   }
   return [...nodes, text];
