@@ -26,7 +26,7 @@ from penjing.workflows.training import fitting_tokenizer, token_files
 BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 PEER_SECONDS = 900
 PEER_RATE = 2e-3
-"""The Trainer's learning rate: the best of the job `rates`."""
+"""The Trainer's learning rate: set it to the best of the job `rates`."""
 
 
 def peer(*arguments: object) -> tuple[Any, float, float]:

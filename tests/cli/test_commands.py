@@ -13,7 +13,7 @@ from penjing.models import names
 
 def test_run_curates_tunes_and_compares(command, samples, tiny, opened, tmp_path):
     done = command(
-        "run", *samples, "-o", tmp_path, "--model", tiny, "--steps", 4, "--set", "dedup.semantic=false", "--json"
+        "run", *samples, "-o", tmp_path, "--model", tiny, "--steps", 16, "--set", "dedup.semantic=false", "--json"
     )
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)

@@ -49,7 +49,8 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
         write(content, name)
     shutil.copytree(tiny, tmp_path / "Qwen/Qwen3-0.6B")
     monkeypatch.chdir(tmp_path)
-    server.reply = lambda _: "The news looks good for this company and its buyers. Answer: up"
+    reasoning = "The news looks good for this company and its buyers. Answer: up"
+    server.reply = lambda request: "A" if "Which assistant" in str(request) else reasoning
     smaller = {
         r"--steps \d+": "--steps 1 --set train.batch=1",
         r"--size \S+": "--size 0.4m",

@@ -84,37 +84,22 @@ def test_stopped_in_the_second_epoch_and_resumed_equals_unbroken(write, tiny, tm
 
 
 @pytest.mark.parametrize(("fsdp", "full"), [(False, False), (True, True)], ids=["ddp", "fsdp"])
-def test_two_processes_equal_one(write, tiny, tmp_path, fsdp, full):
+def test_two_processes_equal_one(write, tiny, tmp_path, monkeypatch, fsdp, full):
+    # Muon orthogonalises in bf16, which magnifies any change in the order of a sum. In fp32 the runs must agree.
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    script = write(
+        "import torch, penjing.cli\ntorch.Tensor.bfloat16 = torch.Tensor.clone\npenjing.cli.main()", "main.py"
+    )
     data = write(RECORDS)
     one = penjing.finetune(data, tmp_path / "one", model=tiny, steps=3, full=full, settings=EXACT)
-    settings = [
-        f"--set={key}={value}" for key, value in (EXACT | {"train.fsdp": fsdp, "train.checkpoint_seconds": 0}).items()
-    ]
-    line = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    line += [
-        "-m",
-        "penjing",
-        "finetune",
-        data,
-        "-o",
-        tmp_path / "two",
-        "--model",
-        tiny,
-        "--steps=3",
-        *settings,
-        *["--full"] * full,
-    ]
+    settings = EXACT | {"train.fsdp": fsdp, "train.checkpoint_seconds": 0}
+    line = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    line += ["--nproc-per-node=2", script, "finetune", data, "-o", tmp_path / "two", "--model", tiny, "--steps=3"]
+    line += [f"--set={key}={value}" for key, value in settings.items()] + ["--full"] * full
     done = subprocess.run(line, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr[-3000:]
     assert f"{one['loss_before']:.3f} → {one['loss_after']:.3f}" in done.stdout
-    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-4, rtol=0)
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-5, rtol=0)
 
 
 def test_a_loss_that_is_not_finite_stops_and_leaves_the_checkpoint(write, tiny, tmp_path, monkeypatch):
