@@ -73,7 +73,7 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
 
 
 def test_the_settings_reference_is_up_to_date():
-    assert runpy.run_path(ROOT / "docs/settings.py")["reference"]() == (ROOT / "docs/settings.md").read_text()
+    assert runpy.run_path(f"{ROOT}/docs/settings.py")["reference"]() == (ROOT / "docs/settings.md").read_text()
 
 
 def test_every_link_between_pages_leads_somewhere():
