@@ -9,6 +9,8 @@ import numpy as np
 import torch
 import transformers
 
+TRAINER = {"bf16": True, "use_cpu": True, "logging_steps": 1, "save_strategy": "no", "report_to": []}
+
 
 class StepTimes(transformers.TrainerCallback):
     def __init__(self):
@@ -37,11 +39,7 @@ def trl_lora(model, records, output, steps):
         gradient_checkpointing=False,
         learning_rate=5e-4,
         max_length=2048,
-        bf16=True,
-        use_cpu=True,
-        logging_steps=1,
-        save_strategy="no",
-        report_to=[],
+        **TRAINER,
     )
     lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
     weights, times = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16), StepTimes()
@@ -66,11 +64,7 @@ def trainer(config, windows, output, steps, rate):
         lr_scheduler_type="cosine",
         warmup_steps=max(1, int(steps) // 20),
         adam_beta2=0.95,
-        bf16=True,
-        use_cpu=True,
-        logging_steps=1,
-        save_strategy="no",
-        report_to=[],
+        **TRAINER,
     )
     times = StepTimes()
     running = transformers.Trainer(model, arguments, train_dataset=examples, callbacks=[times])

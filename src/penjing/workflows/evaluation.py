@@ -102,7 +102,8 @@ def arena(
     if len(set(names)) < max(len(names), 2):
         raise InputError("An arena needs two or more different models.")
     for name in (*names, judge):
-        is_remote(name) or local_name(name)
+        if not is_remote(name):
+            local_name(name)  # Refuses a bad name before any model has answered.
     packs = domain.load_packs()
 
     def masked(turns: list[str]) -> list[str]:
