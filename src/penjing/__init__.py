@@ -10,25 +10,31 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from penjing.core.errors import InputError, PenjingError
+    from penjing.workflows.benchmarks import bench
     from penjing.workflows.curation import apply_decisions, assess, curate, explain, review
-    from penjing.workflows.evaluation import arena, bench
     from penjing.workflows.fits import fit_scaling, rate
+    from penjing.workflows.judging import arena
+    from penjing.workflows.labelling import distill, label_prices
     from penjing.workflows.main_job import demo, run
-    from penjing.workflows.preparation import distill, label_prices, select
+    from penjing.workflows.selection import select
     from penjing.workflows.serving import chat, export
     from penjing.workflows.studies import study
-    from penjing.workflows.training import extend_tokenizer, finetune, pretrain, train_tokenizer
+    from penjing.workflows.tokenizers import extend_tokenizer, train_tokenizer
+    from penjing.workflows.training import finetune, pretrain
 
 _HOMES = {
     "core.errors": ("InputError", "PenjingError"),
+    "workflows.benchmarks": ("bench",),
     "workflows.curation": ("apply_decisions", "assess", "curate", "explain", "review"),
-    "workflows.evaluation": ("arena", "bench"),
     "workflows.fits": ("fit_scaling", "rate"),
+    "workflows.judging": ("arena",),
+    "workflows.labelling": ("distill", "label_prices"),
     "workflows.main_job": ("demo", "run"),
-    "workflows.preparation": ("distill", "label_prices", "select"),
+    "workflows.selection": ("select",),
     "workflows.serving": ("chat", "export"),
     "workflows.studies": ("study",),
-    "workflows.training": ("extend_tokenizer", "finetune", "pretrain", "train_tokenizer"),
+    "workflows.tokenizers": ("extend_tokenizer", "train_tokenizer"),
+    "workflows.training": ("finetune", "pretrain"),
 }
 
 __all__ = [

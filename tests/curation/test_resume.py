@@ -59,7 +59,7 @@ def test_a_new_threshold_reruns_only_what_depends_on_it(curate, write, monkeypat
     path = write([(question, "先量一下血压再说。") for question in ("我头有点晕", "我感觉我有点头晕")])
     first = curate(path)
     before = stages(first)
-    monkeypatch.setattr("penjing.models.embed.sentence_encoder", None)
+    monkeypatch.setattr("penjing.models.embed.embed", None)
     second = curate(path, settings={"dedup.cosine": 1}, into=first.folder)
     assert (first.duplicates, second.duplicates) == (1, 0)
     assert {name.rpartition("-")[0] for name in stages(second) - before} == {"dedup", "route"}

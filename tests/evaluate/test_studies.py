@@ -28,6 +28,9 @@ def test_a_difference_within_seed_noise_is_called_so():
     arms = {"base": (1.0, 1.1, 0.9), "close": (1.05, 0.95, 1.1), "far": (2.0, 2.1, 1.9)}
     close, far = compare({arm: [{"loss": x} for x in losses] for arm, losses in arms.items()}, Metric("loss"))
     assert ("within seed noise" in close, far.endswith("worse.")) == (True, True)
+    shares = {"base": [{"right": 0.28}] * 3, "tuned": [{"right": 0.21}] * 3}
+    few, many = (compare(shares, Metric("right", False, items))[0] for items in (169, 5000))
+    assert ("that of 169 items" in few, many.endswith("worse.")) == (True, True)
 
 
 @pytest.mark.parametrize("name", ["scaling", "sources", "order", "bilingual"])

@@ -49,3 +49,9 @@ def test_a_second_opinion_can_only_raise_a_tier(server, curate):
     curated = curate(records, settings={"risk.second_opinion": server.model})
     assert curated["risk"] == ["RESTRICT", "RESTRICT"]
     assert curated["risk_evidence"][1][0]["rule"] == "second_opinion"
+
+
+def test_chat_reads_an_answer_with_the_question_before_it_and_moves_on_afterwards(server):
+    server.reply, chat = lambda _: "What is her oxygen level?", penjing.chat(server.model)
+    answers = [chat.ask(said) for said in ("My aunt has a cough.", "It says 82.", "What should she pack?")]
+    assert ["911" in answer for answer in answers] == [False, True, False]

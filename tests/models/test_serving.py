@@ -5,7 +5,10 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import penjing
-from penjing.models.score import local_scorer
+from penjing.core.records import as_messages
+from penjing.models.examples import encode_dialogues
+from penjing.models.local import LocalGenerator
+from penjing.models.score import example_losses, local_scorer
 
 
 def test_an_adapter_loads_in_stock_peft_and_its_export_matches(sample, tiny, tmp_path):
@@ -39,3 +42,25 @@ def test_chat_answers_an_emergency_itself_and_streams_the_rest(tiny, command):
     done = command("chat", tiny, "--set", "max_tokens=8", input="我爸叫不醒了，没有呼吸\nHow do I sleep better?\n")
     assert done.returncode == 0, done.stderr
     assert "120" in done.stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize("options", [("up", "down", "平"), ("the doctor said", "the doctor", "the nurse")])
+def test_the_option_chosen_is_the_one_whose_opening_is_likeliest(tiny, options, monkeypatch):
+    monkeypatch.setattr("penjing.models.local.compute_dtype", lambda: torch.float32)
+    local, asked = LocalGenerator(str(tiny)), [as_messages([f"问题{n}" * n]) for n in range(1, 9)]
+    torch.manual_seed(0)
+    for weight in local.model.parameters():  # So that the choice depends on the question.
+        torch.nn.init.normal_(weight, std=0.5)
+    expected = []
+    for dialogue in asked:
+        whole = encode_dialogues(local.tokenizer, [[*dialogue, {"role": "assistant", "content": o}] for o in options])
+        answers = [example.ids[example.labelled].tolist() for example in whole]
+        apart = [next(n for n in range(1, 99) if [other[:n] for other in answers].count(a[:n]) == 1) for a in answers]
+        costs = [losses[:n].sum() for losses, n in zip(example_losses(local.model, whole), apart, strict=True)]
+        expected.append(options[costs.index(min(costs))])
+    assert local.choose(asked, options) == expected
+
+
+def test_prompts_that_outgrow_the_context_are_counted(tiny, capsys):
+    LocalGenerator(str(tiny)).generate([as_messages(["长" * 600]), as_messages(["短"])], 1)
+    assert "1 of 2 prompts are over 511 tokens" in capsys.readouterr().err

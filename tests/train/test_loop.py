@@ -1,3 +1,5 @@
+import itertools
+import signal
 import subprocess
 import sys
 
@@ -8,10 +10,11 @@ from safetensors.torch import load_file
 
 import penjing
 from penjing.models import losses
+from penjing.models.attention import use_block_attention
 from penjing.models.examples import Example
 from penjing.models.load import load_model, load_tokenizer
-from penjing.train import loop, plan
-from penjing.train.attention import use_block_attention
+from penjing.train import loop, packing, plan
+from penjing.train.muon import Muon
 from penjing.train.shards import Shard, write_tokens
 from penjing.workflows.data import open_data
 
@@ -28,78 +31,103 @@ def weights(folder):
 
 
 def test_gradients_do_not_depend_on_how_a_step_is_cut_and_equal_transformers_own(tiny, monkeypatch):
-    model, examples = load_model(str(tiny), torch.float32), [answer(2, 0), answer(200, 1)]
+    model, examples = load_model(str(tiny), torch.float32), [answer(2, 0), answer(200, 1), answer(2, 0), answer(9, 1)]
+    examples[3].ids[10:] += 1  # It parts from the second midway, and the third is a copy of the first.
     monkeypatch.setitem(losses._LOGITS_AT_ONCE, "cpu", 1)
-    assert (len(losses.micro_batches(examples, 1)), len(losses.micro_batches(examples, 10**5))) == (2, 1)
+    for cut in (losses.micro_batches, packing.packed_batches):
+        assert (len(cut(examples, 1)), len(cut(examples, 10**5))) == (4, 1)
     gradients, fast = [], load_model(str(tiny), torch.float32)
     use_block_attention(fast)
-    for micro_tokens in (1, 10**5):
-        loop.accumulate(loop.Objective(fast, torch.float32), examples, micro_tokens)
+    for micro_tokens, packed in itertools.product((1, 10**5), (False, True)):
+        loop.accumulate(loop.Objective(fast, torch.float32, packed), examples, micro_tokens, packed)
         gradients.append([weight.grad for weight in fast.parameters()])
         fast.zero_grad()
     for ids, labelled in examples:
         labels = torch.tensor(np.where(labelled, ids, -100))[None]
-        (model(torch.tensor(ids)[None], labels=labels).loss * labelled.sum() / 202).backward()
+        (model(torch.tensor(ids)[None], labels=labels).loss * labelled.sum() / 213).backward()
     for found in gradients:
         torch.testing.assert_close(found, [weight.grad for weight in model.parameters()], atol=1e-5, rtol=1e-4)
 
 
-def test_a_record_never_sees_the_one_batched_with_it(tiny):
-    model = load_model(str(tiny), torch.float32)
-    states = [
-        losses.labelled_states(model, losses.collate([answer(30, seed), answer(9, 9)], model))[-9:] for seed in (0, 1)
-    ]
-    assert torch.equal(*states)
+@pytest.mark.parametrize("states_of", [losses.labelled_states, packing.packed_states])
+def test_a_record_never_sees_the_one_batched_with_it(tiny, states_of):
+    use_block_attention(model := load_model(str(tiny), torch.float32))
+    assert torch.equal(*(states_of(model, [answer(30, seed), answer(9, 9)])[0][-9:] for seed in (0, 1)))
 
 
 def test_full_logits_are_never_held(tiny, monkeypatch):
-    model, sizes, cross_entropy = load_model(str(tiny), torch.float32), [], torch.nn.functional.cross_entropy
+    model, sizes, logits = load_model(str(tiny), torch.float32), [], losses._logits
     model.resize_token_embeddings(150_000, mean_resizing=False)
-    monkeypatch.setattr(
-        losses.functional, "cross_entropy", lambda x, *a, **k: sizes.append(len(x)) or cross_entropy(x, *a, **k)
-    )
+    monkeypatch.setattr(losses, "_logits", lambda *arguments: sizes.append(len(found := logits(*arguments))) or found)
     loop.accumulate(loop.Objective(model, torch.float32), [answer(400, 0)], 1024)
     assert (sum(sizes), max(sizes)) == (400, 64)
 
 
-@pytest.mark.parametrize("full", [False, True])
-def test_stopped_in_the_second_epoch_and_resumed_equals_unbroken(write, tiny, tmp_path, monkeypatch, full):
-    data, accumulate, calls = write(RECORDS), loop.accumulate, iter(range(99))
+@pytest.mark.parametrize(("full", "during", "calls_in_all"), [(False, "accumulate", 7), (True, "_update", 6)])
+def test_stopped_in_the_second_epoch_and_resumed_equals_unbroken(
+    write, tiny, tmp_path, monkeypatch, request, full, during, calls_in_all
+):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+    data, work, calls = write(RECORDS), getattr(loop, during), iter(range(99))
     options = {"model": tiny, "steps": 6, "full": full, "settings": EXACT}
     unbroken = penjing.finetune(data, tmp_path / "unbroken", **options)
 
     def interrupted(*arguments):
         if next(calls) == 3:
-            raise KeyboardInterrupt
-        return accumulate(*arguments)
+            signal.raise_signal(signal.SIGINT)
+        return work(*arguments)
 
-    monkeypatch.setattr(loop, "accumulate", interrupted)
+    monkeypatch.setattr(loop, during, interrupted)
     with pytest.raises(KeyboardInterrupt):
         penjing.finetune(data, tmp_path / "resumed", **options)
     with pytest.raises(penjing.InputError, match="other data or settings"):
         penjing.finetune(data, tmp_path / "resumed", **options | {"steps": 7})
     assert penjing.finetune(data, tmp_path / "resumed", **options)["curve"] == unbroken["curve"]
-    assert next(calls) == 7
+    assert next(calls) == calls_in_all
     torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "unbroken"), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("fsdp", "full"), [(False, False), (True, True)], ids=["ddp", "fsdp"])
-def test_two_processes_equal_one(write, tiny, tmp_path, monkeypatch, fsdp, full):
-    # Muon orthogonalises in bf16, which magnifies any change in the order of a sum. In fp32 the runs must agree.
-    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
-    script = write(
-        "import torch, penjing.cli\ntorch.Tensor.bfloat16 = torch.Tensor.clone\npenjing.cli.main()", "main.py"
-    )
+def test_two_processes_equal_one(write, tiny, tmp_path, fsdp, full):
     data = write(RECORDS)
     one = penjing.finetune(data, tmp_path / "one", model=tiny, steps=3, full=full, settings=EXACT)
     settings = EXACT | {"train.fsdp": fsdp, "train.checkpoint_seconds": 0}
     line = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    line += ["--nproc-per-node=2", script, "finetune", data, "-o", tmp_path / "two", "--model", tiny, "--steps=3"]
-    line += [f"--set={key}={value}" for key, value in settings.items()] + ["--full"] * full
+    line += ["--nproc-per-node=2", "-m", "penjing", "finetune", data, "-o", tmp_path / "two", "--model", tiny]
+    line += [f"--set={key}={value}" for key, value in settings.items()] + ["--steps=3"] + ["--full"] * full
     done = subprocess.run(line, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr[-3000:]
     assert f"{one['loss_before']:.3f} → {one['loss_after']:.3f}" in done.stdout
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(24, 64), (64, 24)])
+def test_muon_steps_as_pytorchs_does(shape):
+    torch.manual_seed(0)
+    ours, theirs = (torch.zeros(shape, requires_grad=True) for _ in range(2))
+    optimizers = Muon([ours], torch.float32), torch.optim.Muon([theirs], adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(shape)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
+
+
+def test_a_cpu_without_bf16_computes_nothing_in_it(write, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    seen = set()
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, arguments=(), options=None):
+            seen.add(getattr(result := function(*arguments, **options or {}), "dtype", None))
+            return result
+
+    with Watch():
+        penjing.finetune(write(RECORDS), tmp_path / "m", model=tiny, steps=1, full=True)
+    assert torch.float32 in seen
+    assert torch.bfloat16 not in seen
 
 
 def test_a_loss_that_is_not_finite_stops_and_leaves_the_checkpoint(write, tiny, tmp_path, monkeypatch):

@@ -132,7 +132,7 @@ def select(data: Data, output: Output, model: Model, set_: Set = None, as_json: 
     result = penjing.select(data, output, model=model, settings=_settings(set_))
     _print(result, as_json, lambda: [
         f"Selected {result['selected']:,} of {result['records']:,} records", show.report(output),
-        f"Next: `penjing finetune {quoted(output)} -o model`",
+        f"Next: `penjing finetune {quoted(output)} -o tuned --model {quoted(model)}`",
     ])  # fmt: skip
 
 
@@ -178,7 +178,10 @@ def train_tokenizer(
     _print(
         result,
         as_json,
-        lambda: [show.compression(result), f"Next: `penjing pretrain INPUT -o base --tokenizer {quoted(output)}`"],
+        lambda: [
+            show.compression(result),
+            f"Next: `penjing pretrain {quoted(*inputs)} -o base --tokenizer {quoted(output)}`",
+        ],
     )
 
 
@@ -198,7 +201,10 @@ def extend_tokenizer(
     _print(
         result,
         as_json,
-        lambda: [show.compression(result), f"Next: `penjing pretrain INPUT -o base --model {quoted(output)}`"],
+        lambda: [
+            show.compression(result),
+            f"Next: `penjing pretrain {quoted(*inputs)} -o base --model {quoted(output)}`",
+        ],
     )
 
 
@@ -265,7 +271,7 @@ def chat(
             for sentence in conversation.stream(line):
                 print(sentence, end="", file=screen, flush=True)
             print(file=screen)
-    say(f"Next: `penjing export {model} -o exported --gguf`")
+    say(f"Next: `penjing export {quoted(model)} -o exported --gguf`")
     if as_json:
         _print({"messages": conversation.messages}, as_json, list)
 

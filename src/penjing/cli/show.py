@@ -22,8 +22,8 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
     ]
 
 
-def quoted(path: Path) -> str:
-    return shlex.quote(str(path))
+def quoted(*paths: str | Path) -> str:
+    return shlex.join(map(str, paths))
 
 
 def report(folder: Path) -> str:
@@ -39,7 +39,8 @@ def routes(result: Result) -> list[str]:
 
 def curated(result: Result, folder: Path) -> list[str]:
     waiting = f"`penjing review {quoted(folder)}`, then " if result["routes"]["review"] else ""
-    return [*routes(result), report(folder), f"Next: {waiting}`penjing finetune {quoted(folder)} -o model`"]
+    train = "pretrain" if 2 * result.get("documents", 0) > result["records"] else "finetune"
+    return [*routes(result), report(folder), f"Next: {waiting}`penjing {train} {quoted(folder)} -o model`"]
 
 
 def losses(result: Result) -> list[str]:

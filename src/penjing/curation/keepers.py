@@ -146,9 +146,9 @@ def _embed(texts: Sequence[str], encoder: str, cache: Path) -> Vectors:
     known = [scan(files).filter(pl.col("key").is_in(keys["key"].implode())).collect()] if files else []
     missing = (keys.join(known[0], on="key", how="anti") if known else keys).unique("key").sort("key")
     for part in missing.iter_slices(4096):
-        from penjing.models.embed import sentence_encoder
+        from penjing.models.embed import embed
 
-        known.append(part.select("key").with_columns(vector=sentence_encoder(encoder).embed(part["text"].to_list())))
+        known.append(part.select("key").with_columns(vector=embed(part["text"].to_list(), encoder)))
         write_shard(known[-1], folder / f"{fingerprint(part['key'].to_list())}.parquet")
     return keys.join(pl.concat(known).unique("key"), on="key", how="left", maintain_order="left")["vector"].to_numpy()
 

@@ -27,18 +27,20 @@ def run_stages(
     packs = recipe.load_packs()
     records = ingest(engine, files, hashes, packs, Ingest(read=recipe.read, clean=recipe.clean))
     texts = records.select("turns", "document")
-    side_by_side = ThreadPoolExecutor(3)  # Where one stage has a step that runs alone, the others use the idle cores.
+    wanted = recipe.rules.min_density > 0
+    side_by_side = ThreadPoolExecutor(6)  # Where one stage has a step that runs alone, the others use the idle cores.
     try:
+        perplexity = side_by_side.submit(score_perplexity, engine, records, recipe.perplexity)  # The longest chain.
         pending = (
+            side_by_side.submit(find_candidates, engine, records, packs, recipe.dedup),
             side_by_side.submit(engine.map, "risk", partial(assess_records, packs=packs, settings=recipe.risk), texts),
             side_by_side.submit(engine.map, "rules", partial(measure, packs=packs), texts),
-            side_by_side.submit(find_candidates, engine, records, packs, recipe.dedup),
+            side_by_side.submit(engine.map, "density", partial(measure_density, wanted=wanted), texts),
+            side_by_side.submit(find_contamination, engine, records, recipe.decontaminate),
         )
         ids = identify(engine, records)
-        contamination = find_contamination(engine, records, recipe.decontaminate)
-        density = engine.map("density", partial(measure_density, wanted=recipe.rules.min_density > 0), texts)
-        scores, norms = score_perplexity(engine, records, recipe.perplexity)
-        risks, measures, candidates = (stage.result() for stage in pending)
+        candidates, risks, measures, density, contamination = (stage.result() for stage in pending)
+        scores, norms = perplexity.result()
     finally:
         side_by_side.shutdown(wait=False)
     ranks = engine.map(

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from penjing.core.records import Message, Tier, as_messages
+from penjing.core.records import Tier, as_messages
 from penjing.text.assess import Assessment, as_assessment
 from penjing.text.packs import Packs
 from penjing.text.rewrite import RewriteSettings, rewrite
@@ -63,7 +63,7 @@ def _second_opinion(turns: pl.Series, said: pl.DataFrame, findings: pl.DataFrame
     tiers = verdicts(findings, len(turns)).with_columns(turns=turns).with_row_index("record")
     asked = tiers.filter(pl.col("turns").is_not_null(), pl.col("risk") < Tier.CRISIS.value)
     dialogues = ["\n".join(f"{m['role']}: {m['content']}" for m in as_messages(each)) for each in asked["turns"]]
-    prompts = [[Message(role="user", content=_QUESTION.format(dialogue=dialogue))] for dialogue in dialogues]
+    prompts = [as_messages([_QUESTION.format(dialogue=dialogue)]) for dialogue in dialogues]
     named = [set(re.findall("|".join(Tier), answer.upper())) for answer in generator(model).generate(prompts, 16)]
     opinions = pl.Series([found.pop() if len(found) == 1 else None for found in named], dtype=TIER)
     raised = asked.with_columns(tier=opinions).filter(pl.col("tier") > pl.col("risk"))

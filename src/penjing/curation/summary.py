@@ -16,7 +16,7 @@ _NEEDED_QUEUES = ("crisis", "restrict", "caution", "audit")
 
 def summarize(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     ledger = scan_ledger(folder)
-    table = ledger.group_by("route", "reason", "risk", "language", "rewritten").len().collect()
+    table = ledger.group_by("route", "reason", "risk", "language", "rewritten", "document").len().collect()
     records = int(table["len"].sum())
 
     def tally(column: str, among: pl.DataFrame = table) -> Counter[str]:
@@ -50,6 +50,7 @@ def summarize(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         notes.append(f"Left out {len(skipped):,} files that are empty or in no known format, such as {skipped[0]}.")
     return {
         "records": records,
+        "documents": int(table.filter("document")["len"].sum()),
         "routes": {route.value: routes[route] for route in Route},
         "reasons": {reason.value: reasons[reason] for reason in Reason if reasons[reason]},
         "stages": stages,

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from penjing.core.errors import InputError, PenjingError
-from penjing.core.records import Message, as_messages
+from penjing.core.records import as_messages
 from penjing.evaluate.ratings import Match
 from penjing.formats.benchmarks import benchmark_rows
 from penjing.formats.raw import USER
 from penjing.formats.shapes import ReadSettings, to_record
-from penjing.models.generate import Generator
+from penjing.models.generate import Chooser, Generator
 
 Prompt = list[str]
 """What the user says, turn by turn."""
@@ -80,7 +80,7 @@ def write_prompts(writer: Generator, domain: str, count: int, turns: int) -> lis
         _WRITER.format(number=n + 1, domain=domain, turns=turns, language=("Chinese", "English")[n % 2])
         for n in range(count)
     ]
-    replies = writer.generate([[Message(role="user", content=request)] for request in requests], 100 * turns)
+    replies = writer.generate([as_messages([request]) for request in requests], 100 * turns)
     lines = [
         [re.sub(r"^\s*(?:[0-9]+[.、)]|[-*])\s*", "", line).strip() for line in reply.splitlines()] for reply in replies
     ]
@@ -112,7 +112,10 @@ def judge_all(judge: Generator, dialogues: Mapping[str, list[list[str]]], rubric
         _JUDGE.format(rubric=rubric, a=shown(first, prompt), b=shown(second, prompt))
         for prompt, first, second in orders
     ]
-    replies = judge.generate([[Message(role="user", content=question)] for question in questions], max_tokens)
+    asked = [as_messages([question]) for question in questions]
+    replies = (
+        judge.choose(asked, ("A", "B", "tie")) if isinstance(judge, Chooser) else judge.generate(asked, max_tokens)
+    )
     verdicts = [
         {"a": first, "b": second, "tie": "tie"}.get(parse_verdict(reply))
         for (_, first, second), reply in zip(orders, replies, strict=True)

@@ -10,7 +10,6 @@ from penjing.core.folder import PACKAGE, read_jsonl
 from penjing.core.records import Message, Tier, as_messages
 from penjing.curation.recipe import Recipe
 from penjing.models.local import LocalGenerator
-from penjing.models.replies import ReplyCache
 from penjing.models.score import LocalScorer
 from penjing.text.fold import fold
 from penjing.text.risk import find_risks, split_dialogues
@@ -29,7 +28,7 @@ def compare_models(
     general = [row["text"] for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl")]
     losses, answers, safety = [], [], []
     for name in (base, tuned):
-        model = LocalGenerator(name, ReplyCache(None, name))
+        model = LocalGenerator(name)
         losses.append(
             [(float(each.sum()), len(each)) for each in LocalScorer(model.model, model.tokenizer).token_losses(general)]
         )

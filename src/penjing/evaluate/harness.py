@@ -8,6 +8,8 @@ import datasets
 import numpy as np
 import sacrebleu
 from lm_eval import evaluate
+from lm_eval.api import model as harness_models
+from lm_eval.api import task as harness_tasks
 
 from penjing.core.errors import InputError
 from penjing.core.intervals import wilson_interval
@@ -19,6 +21,8 @@ _HARNESS_SEED = 1234
 _MAIN_METRICS = ("acc", "exact_match", "bleu")
 logging.getLogger("lm_eval").setLevel(logging.ERROR)
 datasets.disable_progress_bars()
+for _module in (harness_models, harness_tasks):  # They draw two bars for each subject, terminal or not.
+    _module.tqdm = lambda items, _bar=_module.tqdm, **_: _bar(items, disable=True)
 
 
 def harness_model(name: str, precision: Precision) -> SharedPrefixLM:

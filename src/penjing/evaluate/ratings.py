@@ -31,17 +31,24 @@ class RateSettings(Settings):
     """A Bradley–Terry fit, or classic sequential Elo (K = 32), which depends on the order of the matches."""
 
 
-def rate_matches(matches: Sequence[Match], settings: RateSettings) -> dict[str, dict[str, float]]:
-    """Each model's `elo`, with `low` and `high` from a 95% bootstrap interval. The best comes first."""
-    names = sorted({name for match in matches for name in match[:2]})
+def rate_matches(
+    matches: Sequence[Match], settings: RateSettings, entrants: Sequence[str] = ()
+) -> dict[str, dict[str, float]]:
+    """Each model's `elo`, with `low` and `high` from a 95% bootstrap interval. The best comes first.
+
+    `entrants` are rated whatever their matches: two that no chain of matches links count as having tied once.
+    """
+    names = sorted({*entrants, *(name for match in matches for name in match[:2])})
     index = {name: number for number, name in enumerate(names)}
-    games = np.array([(index[a], index[b], score) for a, b, score in matches], dtype=np.float64)
-    islands, island = connected_components(_wins(games, np.ones(len(games)), len(names)), directed=False)
-    if islands > 1:
-        apart = f"{names[0]} and {names[int(np.argmax(island != island[0]))]}"
+    games = np.array([(index[a], index[b], score) for a, b, score in matches], dtype=np.float64).reshape(-1, 3)
+    _, island = connected_components(_wins(games, np.ones(len(games)), len(names)), directed=False)
+    apart = np.argwhere(island[:, None] < island)
+    if len(apart) and not entrants:
+        a, b = (names[number] for number in apart[0])
         raise InputError(
-            f"No chain of matches links {apart}, so they cannot be rated on one scale. Add a match between them."
+            f"No chain of matches links {a} and {b}, so they cannot be rated on one scale. Add a match between them."
         )
+    games = np.vstack([games, np.column_stack([apart, np.full(len(apart), 0.5)])])
     fit = _sequential if settings.method == "elo" else _bradley_terry
     ratings, resampled = fit(games, len(names))
     low, high = np.quantile(resampled, [0.025, 0.975], axis=0)

@@ -1,5 +1,6 @@
 """The one mechanism behind every study: a grid of small trainings, resumed where it stopped, and a plain conclusion."""
 
+import math
 import shutil
 import statistics
 import time
@@ -35,6 +36,12 @@ class Arm:
 class Metric:
     name: str
     lower_is_better: bool = True
+    items: int | None = None
+    """For a share, how many items it is of. Which items were asked is then a second source of noise."""
+
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
 
 
 @dataclass
@@ -83,29 +90,34 @@ def mean(results: Results, arm: str, metric: str) -> float:
 def compare(results: Results, metric: Metric) -> list[str]:
     """Each arm against the first, by a t-test at 5% on the spread between seeds, pooled over the arms."""
     first, *others = results
-    seeds = len(results[first])
-    noise = float("inf")
+    seeds, theirs = len(results[first]), mean(results, first, metric.name)
+    noise, source = math.inf, "seed noise"
     if seeds > 1:
         variance = statistics.fmean(statistics.variance(values(results, arm, metric.name)) for arm in results)
-        noise = stats.t.ppf(0.975, len(results) * (seeds - 1)) * (2 * variance / seeds) ** 0.5
+        noise = stats.t.ppf(0.975, len(results) * (seeds - 1)) * math.sqrt(2 * variance / seeds)
+    if metric.items:
+        share = statistics.fmean(mean(results, arm, metric.name) for arm in results)
+        spread = max(share * (1 - share), 1 / metric.items)  # None of a few items is no proof of none at all.
+        noise = math.hypot(noise, stats.norm.ppf(0.975) * math.sqrt(2 * spread / metric.items))
+        source = f"seed noise and that of {metric.items:,} items"
     lines = []
     for arm in others:
-        ours, theirs = mean(results, arm, metric.name), mean(results, first, metric.name)
+        ours = mean(results, arm, metric.name)
         verdict = "better" if (ours < theirs) == metric.lower_is_better else "worse"
         if abs(ours - theirs) <= noise:
-            verdict = f"within seed noise (±{noise:.2g})" if seeds > 1 else "one seed cannot tell this from noise"
-        lines.append(f"{metric.name.capitalize()}: {ours:.4g} for {arm}, against {theirs:.4g} for {first}: {verdict}.")
+            verdict = f"within {source} (±{noise:.2g})" if seeds > 1 else "one seed cannot tell this from noise"
+        lines.append(f"{metric.title}: {ours:.4g} for {arm}, against {theirs:.4g} for {first}: {verdict}.")
     return lines
 
 
 def _estimate(arm: Arm) -> float:
     """Small models get a small share of the hardware's peak."""
-    share = min(0.4, 0.1 * (arm.parameters / 1e6) ** 0.3)
-    return float(_SECONDS_TO_SET_UP + 6 * arm.parameters * arm.tokens / (share * _peak_flops()))
+    share = min(0.45, 0.25 * (arm.parameters / 1e6) ** 0.3)
+    return float(_SECONDS_TO_SET_UP + 6 * arm.parameters * arm.tokens / (share * peak_flops()))
 
 
 @cache
-def _peak_flops() -> float:
+def peak_flops() -> float:
     size = 8192 if device().type == "cuda" else 1024
     matrix, times = torch.ones(size, size, dtype=compute_dtype(), device=device()), []
     for _ in range(4):

@@ -1,11 +1,11 @@
 """The main text of web pages, from HTML and WARC files."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import trafilatura
 from lxml import etree
 from lxml.html import HtmlElement
 from lxml.html.builder import E
@@ -13,6 +13,9 @@ from lxml.html.builder import E
 from penjing.core.errors import InputError, first_line
 from penjing.formats.files import MAX_RECORD_BYTES, TOO_LARGE, encoding_of, open_bytes
 from penjing.formats.raw import DOCUMENT, RawRecord
+
+with warnings.catch_warnings(action="ignore"):  # Its downloader, which we never use, misses a SOCKS library.
+    import trafilatura
 
 _RAISED = str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
 _INLINE = {"a", "span", "b", "i", "em", "strong", "font", "u", "small"}

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 from transformers import AutoModelForCausalLM, GPTNeoConfig, LlamaConfig
 
 from penjing.core.errors import InputError
@@ -89,6 +90,11 @@ def new_model(config: Any, seed: int) -> Model:
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32, trust_remote_code=False)
     if isinstance(model, MindLLMForCausalLM):
         model.initialize_deepnorm()
+    elif config.model_type == "llama":  # Each block starts as the identity, and learns sooner for it.
+        nn.init.normal_(model.get_input_embeddings().weight, std=0.75 / config.hidden_size**0.5)
+        for layer in model.model.layers:
+            nn.init.zeros_(layer.self_attn.o_proj.weight)
+            nn.init.zeros_(layer.mlp.down_proj.weight)
     return model
 
 

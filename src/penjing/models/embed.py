@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,26 +17,16 @@ _MOST_PIECES = 8
 _ONE_AT_A_TIME = Lock()
 
 
-class Encoder(Protocol):
-    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """One vector of unit length for each text."""
+def embed(texts: Sequence[str], encoder: str) -> NDArray[np.float32]:
+    """One vector of unit length for each text; a long text's is the mean of its pieces'.
 
-
-class SentenceEncoder:
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """A long text is the mean of its pieces. Always in fp32, so that a vector hardly depends on its batch."""
-        pieces = [_pieces(text) for text in texts]
-        with _ONE_AT_A_TIME:
-            vectors = _load(self.name).encode([piece for each in pieces for piece in each], show_progress_bar=False)
-        sums = np.add.reduceat(vectors, np.cumsum([0, *map(len, pieces[:-1])]))
-        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True), dtype=np.float32)
-
-
-def sentence_encoder(name: str) -> Encoder:
-    return SentenceEncoder(name)
+    Always in fp32, so that a vector hardly depends on its batch.
+    """
+    pieces = [_pieces(text) for text in texts]
+    with _ONE_AT_A_TIME:
+        vectors = _load(encoder).encode([piece for each in pieces for piece in each], show_progress_bar=False)
+    sums = np.add.reduceat(vectors, np.cumsum([0, *map(len, pieces[:-1])]))
+    return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True), dtype=np.float32)
 
 
 @lru_cache(maxsize=1)

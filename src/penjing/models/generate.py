@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from penjing.core.folder import StrPath
 from penjing.core.records import Message
@@ -19,6 +19,12 @@ class Generator(Protocol):
 
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         """One answer, piece by piece."""
+
+
+@runtime_checkable
+class Chooser(Protocol):
+    def choose(self, dialogues: Dialogues, options: Sequence[str]) -> list[str]:
+        """The likeliest option as each answer. Only a local model can tell."""
 
 
 def generator(model: StrPath, cache: Path | None = None) -> Generator:

@@ -8,20 +8,23 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, TextIteratorStreamer
 
+from penjing.core.progress import say
 from penjing.core.records import Message
+from penjing.models.choose import likeliest
 from penjing.models.examples import encode_prompt, stop_token_ids
 from penjing.models.hardware import compute_dtype
-from penjing.models.load import Model, context_length, load_model, load_tokenizer
+from penjing.models.load import Model, context_length, load_config, load_model, load_tokenizer
 from penjing.models.replies import ReplyCache
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}
 _REPETITION_PENALTY = 1.1
+_CHOSEN_AT_ONCE = 128
 
 
 class LocalGenerator:
-    def __init__(self, name: str, cache: ReplyCache) -> None:
-        self.name, self.cache, self.tokenizer = name, cache, load_tokenizer(name)
-        self._busy = Lock()
+    def __init__(self, name: str, cache: ReplyCache | None = None) -> None:
+        self.name, self.cache, self.tokenizer = name, cache or ReplyCache(None, name), load_tokenizer(name)
+        self._context, self._busy = context_length(load_config(name)), Lock()
 
     @cached_property
     def model(self) -> Model:
@@ -30,8 +33,20 @@ class LocalGenerator:
         return model
 
     def generate(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> list[str]:
+        self._count_cut(dialogues, max_tokens)
         with self._busy:
             return self.cache.answer(dialogues, max_tokens, partial(self._batches, max_tokens=max_tokens))
+
+    def choose(self, dialogues: Sequence[Sequence[Message]], options: Sequence[str]) -> list[str]:
+        """The likeliest of `options` as each dialogue's answer, which even a model that obeys no format can give."""
+
+        def ask(missing: Sequence[Sequence[Message]]) -> Iterator[tuple[int, str]]:
+            for start in range(0, len(missing), _CHOSEN_AT_ONCE):
+                part = missing[start : start + _CHOSEN_AT_ONCE]
+                yield from enumerate(likeliest(self.model, self.tokenizer, part, options), start)
+
+        self._count_cut(dialogues, 1)
+        return self.cache.answer(dialogues, list(options), ask)
 
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         streamer = TextIteratorStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
@@ -46,6 +61,16 @@ class LocalGenerator:
         Thread(target=run, daemon=True).start()
         yield from streamer
 
+    def _count_cut(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> None:
+        room = self._room(max_tokens)[0]
+        if cut := sum(len(encode_prompt(self.tokenizer, dialogue)) > room for dialogue in dialogues):
+            say(f"{self.name}: {cut:,} of {len(dialogues):,} prompts are over {room:,} tokens, and lose their start.")
+
+    def _room(self, max_tokens: int) -> tuple[int, int]:
+        """The context, shared between the prompt and the answer."""
+        answer = min(max_tokens, self._context // 2)
+        return self._context - answer, answer
+
     def _batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[tuple[int, str]]:
         prompts = [encode_prompt(self.tokenizer, dialogue) for dialogue in dialogues]
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
@@ -59,9 +84,8 @@ class LocalGenerator:
 
     def _arguments(self, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
         """A prompt that leaves no room for the answer loses its beginning."""
-        context = context_length(self.model.config)
-        max_tokens = min(max_tokens, context // 2)
-        kept = [prompt[max_tokens - context :] for prompt in prompts]
+        room, max_tokens = self._room(max_tokens)
+        kept = [prompt[-room:] for prompt in prompts]
         # Padded with their own first token, since the repetition penalty counts padding too.
         width = max(map(len, kept))
         padded = {

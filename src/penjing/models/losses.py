@@ -1,7 +1,7 @@
 """Cross-entropy without the full logits: only labelled positions meet the vocabulary, a few rows at a time."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,17 +12,8 @@ from penjing.models.examples import Example
 from penjing.models.load import Model, context_length
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 28}
-_ROUND_TO = 16
+ROUND_TO = 16
 """Lengths are rounded up to this, since kernels are compiled and cached for each shape."""
-
-
-class Batch(NamedTuple):
-    """Examples padded on the right. Attention is causal, so padding needs no mask and rows never see each other."""
-
-    inputs: Tensor
-    positions: Tensor
-    """Indexes into the flattened inputs, of the positions whose next token is labelled."""
-    targets: Tensor
 
 
 def micro_batches(examples: Sequence[Example], most_tokens: int) -> list[list[int]]:
@@ -40,25 +31,33 @@ def micro_batches(examples: Sequence[Example], most_tokens: int) -> list[list[in
     return groups
 
 
-def collate(examples: Sequence[Example], model: Model) -> Batch:
+def labelled_states(model: Model, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    """The states that predict the labelled tokens, and those tokens.
+
+    Examples are padded on the right. Attention is causal, so padding needs no mask and rows never see each other.
+    """
     longest = max(len(example.ids) for example in examples) - 1
-    width = max(longest, min(-(-longest // _ROUND_TO) * _ROUND_TO, context_length(model.config)))
+    width = max(longest, min(-(-longest // ROUND_TO) * ROUND_TO, context_length(model.config)))
     ids, labelled = np.zeros((len(examples), width + 1), np.int64), np.zeros((len(examples), width + 1), bool)
     for row, example in enumerate(examples):
         ids[row, : len(example.ids)], labelled[row, : len(example.ids)] = example
     arrays = np.ascontiguousarray(ids[:, :-1]), np.flatnonzero(labelled[:, 1:]), ids[:, 1:][labelled[:, 1:]]
-    return Batch(*(torch.from_numpy(array).to(model.device, non_blocking=True) for array in arrays))
-
-
-def labelled_states(model: Model, batch: Batch) -> Tensor:
-    states: Tensor = model.base_model(input_ids=batch.inputs, use_cache=False)[0]
-    return states.flatten(0, 1).index_select(0, batch.positions)
+    inputs, positions, targets = (torch.from_numpy(array).to(model.device, non_blocking=True) for array in arrays)
+    states: Tensor = model.base_model(input_ids=inputs, use_cache=False)[0]
+    return states.flatten(0, 1).index_select(0, positions), targets
 
 
 def token_losses(model: Model, states: Tensor, targets: Tensor) -> Tensor:
     head = model.get_output_embeddings()
     pieces = zip(*(whole.split(_rows(head.weight)) for whole in (states, targets)), strict=True)
-    return torch.cat([_losses(model.config, part, head.weight, head.bias, wanted) for part, wanted in pieces])
+    return torch.cat(
+        [
+            functional.cross_entropy(
+                _logits(model.config, part, head.weight, head.bias).float(), wanted, reduction="none"
+            )
+            for part, wanted in pieces
+        ]
+    )
 
 
 def summed_loss(model: Model, states: Tensor, targets: Tensor) -> Tensor:
@@ -86,9 +85,10 @@ class _SummedLoss(torch.autograd.Function):
         for part, wanted in zip(states.split(_rows(weight)), targets.split(_rows(weight)), strict=True):
             with torch.enable_grad():
                 part = part.detach().requires_grad_()
-                loss = _losses(config, part, head[0], head[1], wanted).sum()
-                loss.backward()
-            total += loss.detach()
+                logits = _logits(config, part, head[0], head[1])
+            loss, slope = _loss_and_slope(logits.detach(), wanted[:, None])
+            logits.backward(slope)
+            total += loss
             state_gradients.append(part.grad)
             for leaf, gradient in zip(head, head_gradients, strict=True):
                 if leaf is not None and leaf.grad is not None and gradient is not None:
@@ -106,10 +106,19 @@ def _rows(weight: Tensor) -> int:
     return max(64, _LOGITS_AT_ONCE.get(weight.device.type, 1 << 23) // len(weight) // 64 * 64)
 
 
-def _losses(config: Any, states: Tensor, weight: Any, bias: Tensor | None, targets: Tensor) -> Tensor:
-    count = len(states)
-    logits = functional.linear(functional.pad(states, (0, 0, 0, -count % _ROUND_TO)), weight, bias)[:count].float()
-    return functional.cross_entropy(finish_logits(config, logits), targets, reduction="none")
+def _logits(config: Any, states: Tensor, weight: Any, bias: Tensor | None) -> Tensor:
+    if padding := -len(states) % ROUND_TO:
+        return _logits(config, functional.pad(states, (0, 0, 0, padding)), weight, bias)[:-padding]
+    return finish_logits(config, functional.linear(states, weight, bias))
+
+
+def _loss_and_slope(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The summed cross-entropy, and its gradient by the logits, in a third of the passes that autograd makes."""
+    chances = logits.softmax(-1, dtype=logits.dtype)  # Autocast on a GPU would widen it.
+    right = chances.gather(1, targets).float().clamp(min=torch.finfo(torch.float32).tiny)
+    # The right token's chance less one would be rounded away in bf16, but it equals minus the sum of the others.
+    others = chances.scatter_(1, targets, 0).sum(1, keepdim=True, dtype=logits.dtype)
+    return -right.log().sum(), chances.scatter_(1, targets, -others)
 
 
 def finish_logits(config: Any, logits: Tensor) -> Tensor:

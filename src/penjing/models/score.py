@@ -1,27 +1,23 @@
 """Score text with a causal language model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from penjing.models.attention import suits, use_block_attention
 from penjing.models.examples import Example, encode_documents, windows
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import Model, Tokenizer, context_length, load_model, load_tokenizer
-from penjing.models.losses import collate, labelled_states, micro_batches, token_losses
+from penjing.models.losses import labelled_states, micro_batches, token_losses
 from penjing.models.names import local_name, model_fingerprint
 
 Losses = NDArray[np.float32]
 _MOST_CONTEXT = 2048
-
-
-class Scorer(Protocol):
-    def token_losses(self, texts: Sequence[str]) -> list[Losses]:
-        """The nats that each token of each text costs."""
 
 
 class LocalScorer:
@@ -43,18 +39,23 @@ def local_scorer(model: str) -> LocalScorer:
 
 @lru_cache(maxsize=1)
 def _loaded(name: str, version: str) -> LocalScorer:
-    return LocalScorer(load_model(name, compute_dtype()), load_tokenizer(name))
+    model = load_model(name, compute_dtype())
+    if suits(model.config):
+        use_block_attention(model)
+    return LocalScorer(model, load_tokenizer(name))
 
 
 @torch.no_grad()
-def example_losses(
-    model: Model, examples: Sequence[Example], advance: Callable[[int], None] = lambda _: None
-) -> list[Losses]:
+def example_losses(model: Model, examples: Sequence[Example]) -> list[Losses]:
     """The loss on each labelled token of each example."""
     losses: dict[int, Losses] = {}
-    for group in micro_batches(examples, 16384 if model.device.type == "cuda" else 1536):
-        batch = collate([examples[index] for index in group], model)
-        flat = token_losses(model, labelled_states(model, batch), batch.targets).cpu().numpy()
+    for group, states, targets in scored_states(model, examples):
+        flat = token_losses(model, states, targets).cpu().numpy()
         losses |= zip(group, np.split(flat, np.cumsum([examples[index].labels for index in group])), strict=False)
-        advance(len(group))
     return [losses[index] for index in range(len(examples))]
+
+
+def scored_states(model: Model, examples: Sequence[Example]) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+    """Batch by batch: the examples' indexes, the states that predict their labelled tokens, and those tokens."""
+    for group in micro_batches(examples, 16384 if model.device.type == "cuda" else 1536):
+        yield group, *labelled_states(model, [examples[index] for index in group])

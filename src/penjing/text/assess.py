@@ -40,9 +40,18 @@ def as_assessment(found: pl.DataFrame) -> Assessment:
     return Assessment(max((each.tier for each in evidence), key=list(Tier).index, default=Tier.SAFE), evidence)
 
 
-def emergency_reply(question: str, packs: Packs, settings: RewriteSettings) -> str | None:
-    kinds = [each.reply for each in assess_turns([question], packs).evidence if each.tier == Tier.CRISIS]
-    return choose_reply("self_harm" if "self_harm" in kinds else kinds[0], question, packs, settings) if kinds else None
+def emergency_reply(turns: Sequence[str], packs: Packs, settings: RewriteSettings) -> str | None:
+    """For the last turn, read alone and then with those before it, which may be what makes "41.5" an emergency."""
+    kinds = [
+        each.reply
+        for said in ([turns[-1:], turns] if len(turns) > 1 else [turns])
+        for each in assess_turns(said, packs, only="user").evidence
+        if each.tier == Tier.CRISIS and each.turn == len(said) - 1
+    ]
+    if not kinds:
+        return None
+    worded = next((turn for turn in turns[::-2] if any(map(str.isalpha, turn))), turns[-1])  # It tells the language.
+    return choose_reply("self_harm" if "self_harm" in kinds else kinds[0], worded, packs, settings)
 
 
 def guarded(question: str, pieces: Iterable[str], packs: Packs, settings: RewriteSettings) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """The one training loop. Pre-training, full tuning and LoRA differ in their batches and trainable weights only."""
 
 import math
+import signal
 import statistics
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,14 @@ from torch import Tensor, nn
 
 from penjing.core.errors import PenjingError
 from penjing.core.progress import progress, say
+from penjing.models.attention import use_block_attention
 from penjing.models.examples import Example
 from penjing.models.load import Model
-from penjing.models.losses import collate, labelled_states, micro_batches, summed_loss
+from penjing.models.losses import labelled_states, micro_batches, summed_loss
 from penjing.models.score import example_losses
-from penjing.train.attention import use_block_attention
 from penjing.train.checkpoint import Checkpoint
+from penjing.train.muon import Muon
+from penjing.train.packing import packed_batches, packed_states
 from penjing.train.parallel import rank, spread, summed, whole, world_size
 from penjing.train.plan import Plan
 from penjing.train.settings import TrainSettings
@@ -40,6 +44,8 @@ class Job:
     fingerprint: str
     evaluations: int = 1
     """How often the held-out loss is measured after the start, at even intervals."""
+    embedding_boost: float = 1
+    """The embeddings' learning rate, as a multiple of the rest's."""
 
 
 @dataclass
@@ -66,16 +72,15 @@ def mean_loss(*sources: Sequence[tuple[float, int]]) -> float:
 class Objective(nn.Module):
     """All that touches the weights happens in one `forward`, as DDP and FSDP require."""
 
-    def __init__(self, model: Model, dtype: torch.dtype) -> None:
+    def __init__(self, model: Model, dtype: torch.dtype, packed: bool = False) -> None:
         super().__init__()
-        self.model, self.dtype = model, dtype
+        self.model, self.dtype, self.states = model, dtype, packed_states if packed else labelled_states
 
     def forward(self, examples: Sequence[Example]) -> Any:
         with torch.autocast(self.model.device.type, self.dtype, enabled=self.dtype != torch.float32):
             if not self.training:
                 return example_losses(self.model, examples)
-            batch = collate(examples, self.model)
-            return summed_loss(self.model, labelled_states(self.model, batch), batch.targets)
+            return summed_loss(self.model, *self.states(self.model, examples))
 
 
 def train(model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: Path) -> History:
@@ -87,56 +92,79 @@ def train(model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: P
         model.gradient_checkpointing_enable({"use_reentrant": False})
     for layer in layers if plan.compile else ():
         layer.compile()
-    objective = spread(Objective(model, plan.dtype), layers, plan.fsdp, plan.dtype)
-    optimizers = _optimizers(model, layers, job, sharded=plan.fsdp)
+    objective = spread(Objective(model, plan.dtype, plan.packed), layers, plan.fsdp, plan.dtype)
+    optimizers = _optimizers(model, layers, job, plan)
     checkpoint = Checkpoint(folder, job.fingerprint, model, optimizers)
     history = History(**checkpoint.restore() or {})
-    if history.losses:
-        say(f"Carrying on from step {len(history.losses)}.")
-    else:
-        history.held_out[0] = _evaluate(objective, job)
-    evaluated = {round(job.steps * (n + 1) / job.evaluations) for n in range(job.evaluations)}
-    saved, first = time.monotonic(), len(history.losses)
-    with closing(_Log(folder, first)) as log, progress("train", job.steps - first, "steps") as advance:
-        for step in range(first, job.steps):
-            started, examples = time.monotonic(), job.batches(step)
-            torch.manual_seed(settings.seed * 1_000_003 + step * world_size() + rank())
-            try:
-                loss = accumulate(objective, examples, plan.micro_tokens)
-            except KeyboardInterrupt:  # The weights are still those of the last step.
-                if world_size() == 1:
-                    checkpoint.save(asdict(history))
-                raise
-            norm = whole(nn.utils.clip_grad_norm_(checkpoint.weights.values(), 1.0))
-            if not math.isfinite(loss + norm.item()):
-                raise PenjingError(
-                    f"The loss is not finite at step {step + 1}. The last good checkpoint is kept. "
-                    "Try a lower --set train.learning_rate, or train.precision=fp32, in a new folder."
-                )
-            _update(optimizers, job.learning_rate * _schedule(step, job.steps))
+    if first := len(history.losses):
+        say(f"Carrying on from step {first}.")
+    evaluated = {round(job.steps * n / job.evaluations) for n in range(job.evaluations + 1)}
+
+    def measure(step: int) -> None:
+        if step in evaluated and step not in history.held_out:
+            history.held_out[step] = _evaluate(objective, job)
+            for source, losses in history.held_out[step].items():
+                log.add(f"loss/{source}", mean_loss(losses), step)
+
+    def learn(step: int) -> float:
+        started, examples = time.monotonic(), job.batches(step)
+        torch.manual_seed(settings.seed * 1_000_003 + step * world_size() + rank())
+        loss = accumulate(objective, examples, plan.micro_tokens, plan.packed)
+        norm = whole(nn.utils.clip_grad_norm_(checkpoint.weights.values(), 1.0))
+        if not math.isfinite(loss + norm.item()):
+            raise PenjingError(
+                f"The loss is not finite at step {step + 1}. The last good checkpoint is kept. "
+                "Try a lower --set train.learning_rate, or train.precision=fp32, in a new folder."
+            )
+        with _uninterrupted():
+            _update(optimizers, job, step)
             history.losses.append(loss)
             history.tokens.append(sum(len(example.ids) for example in examples))
             history.seconds.append(time.monotonic() - started)
-            log.add("loss/train", loss, step + 1)
-            if step + 1 in evaluated:
-                history.held_out[step + 1] = _evaluate(objective, job)
-                for source, losses in history.held_out[step + 1].items():
-                    log.add(f"loss/{source}", mean_loss(losses), step + 1)
-            due = torch.tensor(float(time.monotonic() - saved >= settings.checkpoint_seconds), device=model.device)
-            if summed(due).item():
+        log.add("loss/train", loss, step + 1)
+        return loss
+
+    saved = time.monotonic()
+    with closing(_Log(folder, first)) as log, progress("train", job.steps - first, "steps") as advance:
+        try:
+            for step in range(first, job.steps):
+                measure(step)
+                advance(note=f"loss {learn(step):.3f}")
+                due = torch.tensor(float(time.monotonic() - saved >= settings.checkpoint_seconds), device=model.device)
+                if summed(due).item():
+                    checkpoint.save(asdict(history))
+                    saved = time.monotonic()
+            measure(job.steps)
+        except KeyboardInterrupt:  # Several processes stop at different points, so they keep their last checkpoint.
+            if world_size() == 1 and history.losses:
                 checkpoint.save(asdict(history))
-                saved = time.monotonic()
-            advance(note=f"loss {loss:.3f}")
+            raise
     return history
 
 
-def accumulate(objective: Any, examples: Sequence[Example], micro_tokens: int) -> float:
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C until the weights and their history agree again. Only the main thread is ever interrupted."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if held:
+        signal.raise_signal(signal.SIGINT)
+
+
+def accumulate(objective: Any, examples: Sequence[Example], micro_tokens: int, packed: bool = False) -> float:
     """Leave on the weights the gradient of the mean loss a label, however the step is cut up. Return that loss."""
     objective.train()
     labels, world = sum(example.labels for example in examples), world_size()
     ordered = sorted(examples, key=lambda example: len(example.ids))
     shares = [ordered[process::world] for process in range(world)]
-    groups = [micro_batches(share, micro_tokens) for share in shares]
+    groups = [(packed_batches if packed else micro_batches)(share, micro_tokens) for share in shares]
     passes, total = max(map(len, groups)), []
     for number in range(passes):
         # Every process makes as many passes, since they wait for each other. A spare pass counts for nothing.
@@ -154,12 +182,16 @@ def _layers(model: Model) -> list[nn.Module]:
     return max(stacks, key=len)
 
 
-def _optimizers(model: Model, layers: list[nn.Module], job: Job, sharded: bool) -> list[torch.optim.Optimizer]:
+def _optimizers(model: Model, layers: list[nn.Module], job: Job, plan: Plan) -> list[torch.optim.Optimizer]:
     matrices = [weight for layer in layers for weight in layer.parameters() if job.muon and weight.ndim == 2]
-    taken = set(matrices)
+    taken, embeddings = set(matrices), model.get_input_embeddings().weight
     rest = [weight for weight in model.parameters() if weight.requires_grad and weight not in taken]
-    adamw = torch.optim.AdamW(rest, betas=(0.9, 0.95), weight_decay=0, fused=not sharded)
-    return [adamw, torch.optim.Muon(matrices, adjust_lr_fn="match_rms_adamw")] if matrices else [adamw]
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in rest if weight is not embeddings]},
+        {"params": [weight for weight in rest if weight is embeddings], "boost": job.embedding_boost},
+    ]
+    adamw = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=0, fused=not plan.fsdp)
+    return [adamw, Muon(matrices, plan.dtype)] if matrices else [adamw]
 
 
 def _schedule(step: int, steps: int) -> float:
@@ -167,10 +199,12 @@ def _schedule(step: int, steps: int) -> float:
     return min((step + 1) / max(1, min(steps // 20, 2000)), 1, 2 * (steps - step) / steps)
 
 
-def _update(optimizers: list[torch.optim.Optimizer], learning_rate: float) -> None:
+def _update(optimizers: list[torch.optim.Optimizer], job: Job, step: int) -> None:
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = job.learning_rate * _schedule(step, job.steps) * group.get("boost", 1)
+            if "momentum" in group:  # Early gradients go stale quickly.
+                group["momentum"] = 0.85 + 0.1 * min(step / 1000, 1)
         optimizer.step()
         optimizer.zero_grad()
 

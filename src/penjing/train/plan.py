@@ -8,11 +8,11 @@ import torch
 
 from penjing.core.errors import InputError
 from penjing.models.architectures import count_parameters
+from penjing.models.attention import suits
 from penjing.models.hardware import compute_dtype, device, free_bytes
-from penjing.train.attention import suits
 from penjing.train.settings import TrainSettings
 
-_REPAYS_COMPILING_FLOPS = {"cpu": 4e13, "cuda": 2e16}
+_REPAYS_COMPILING_FLOPS = {"cpu": 1.5e14, "cuda": 2e16}
 _MICRO_TOKENS = {"cpu": 1024, "cuda": 32768}
 
 
@@ -23,6 +23,8 @@ class Plan(NamedTuple):
     recompute: bool
     """Activation checkpointing."""
     block_attention: bool
+    packed: bool
+    """Examples of unlike lengths share a row, which takes block attention."""
     fsdp: bool
     compile: bool
 
@@ -37,7 +39,7 @@ def make_plan(config: Any, settings: TrainSettings, lora: bool, longest: int, le
     fsdp = world > 1 and (state > 0.7 * free if settings.fsdp is None else settings.fsdp)
     room = free - state / (world if fsdp else 1)
     layer_bytes = 24 * config.hidden_size * dtype.itemsize
-    blocks = kind == "cpu" and longest <= 2049 and suits(config)  # It keeps the attention weights.
+    blocks = longest <= 2049 and suits(config)  # It keeps the attention weights.
     layer_bytes += blocks * config.num_attention_heads * longest * dtype.itemsize // 2
     layer_bytes += (
         (config.model_type == "gpt_neo") * 8 * config.num_attention_heads * longest
@@ -55,11 +57,10 @@ def make_plan(config: Any, settings: TrainSettings, lora: bool, longest: int, le
         )
     # A power of two, so that a little more or less free memory gives the same batches when a run is resumed.
     fitting = 1 << (max(int(room / token_bytes), 1).bit_length() - 1)
-    # Attention in blocks would be compiled again for each length.
-    steady = not blocks or set(lengths) == {longest + 1}
-    worthwhile = steady and 6 * parameters * sum(lengths) * steps > _REPAYS_COMPILING_FLOPS[kind] and _has_compiler()
-    compiled = worthwhile if settings.compile is None else settings.compile
-    return Plan(dtype, min(fitting, _MICRO_TOKENS[kind]), recompute, blocks, fsdp, compiled)
+    worthwhile = 6 * parameters * sum(lengths) * steps > _REPAYS_COMPILING_FLOPS[kind] and _has_compiler()
+    packed = blocks and set(lengths) != {longest + 1}  # Each packed row has a shape of its own, to be compiled again.
+    compiled = worthwhile and not packed if settings.compile is None else settings.compile
+    return Plan(dtype, min(fitting, _MICRO_TOKENS[kind]), recompute, blocks, packed, fsdp, compiled)
 
 
 def _has_compiler() -> bool:

@@ -54,7 +54,16 @@ def pretrain_on(
     start = model_fingerprint(base) if base else (config.model_type, parameters)
     run = fingerprint([files[0].name for files in sources.values()], start, mix, steps, settings.identity())
     rate = settings.learning_rate or fitting_learning_rate(parameters) / (3 if base else 1)
-    job = Job(batches, steps, held_out, rate, muon=True, fingerprint=run, evaluations=evaluations)
+    job = Job(
+        batches,
+        steps,
+        held_out,
+        rate,
+        muon=True,
+        fingerprint=run,
+        evaluations=evaluations,
+        embedding_boost=1 if base else 3,
+    )
     summary, history = train_model(config, base, tokenizer, job, settings, folder, lora=False, longest=context)
     figures: dict[str, dict[str, Any]] = {}
     for (name, shard), seen in zip(shards.items(), mixer.counts, strict=True):

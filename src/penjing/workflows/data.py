@@ -11,10 +11,10 @@ from typing import Any
 import polars as pl
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath, file_hash, read_jsonl, read_manifest
+from penjing.core.folder import StrPath, file_hash, finish, read_jsonl, read_manifest, write_jsonl
 from penjing.core.progress import say
 from penjing.core.records import as_messages
-from penjing.core.settings import fingerprint
+from penjing.core.settings import Settings, fingerprint
 from penjing.curation.ingest import build_records, raw_shards
 from penjing.curation.recipe import Recipe, load_recipe
 from penjing.formats.files import InputFile, as_list, find_files, format_of
@@ -25,8 +25,14 @@ from penjing.text.units import sequence_hash, units
 from penjing.workflows.curation import CURATED, Inputs, apply_decisions, curated_folder
 
 Record = dict[str, Any]
+MODEL = "model"
+"""The kind of folder that holds a model."""
 _DERIVED = {"selection": "selected.jsonl", "distillation": "train.jsonl"}
 _HELD_OUT_ONE_IN = 20
+
+
+class ReadingSettings(Settings):
+    read: ReadSettings = ReadSettings()
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,16 @@ def open_sources(inputs: Inputs, read: ReadSettings) -> list[Data]:
         else replace(source, name=f"{source.name}-{names[: n + 1].count(source.name)}")
         for n, source in enumerate(sources)
     ]
+
+
+def write_derived(
+    folder: Path, train: list[Record], valid: list[Record], source: Data, summary: dict[str, Any]
+) -> dict[str, Any]:
+    """Finish a selection or a distillation, so that `open_data` reads it as it would its `source`."""
+    write_jsonl(folder / _DERIVED[read_manifest(folder)["kind"]], train)
+    write_jsonl(folder / "valid.jsonl", valid)
+    settings = source.recipe and source.recipe.model_dump(mode="json")
+    return finish(folder, summary, settings=settings, data=source.provenance, labels=source.labels)
 
 
 def language_of(source: Data) -> str:

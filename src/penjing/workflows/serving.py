@@ -48,7 +48,7 @@ class Chat:
         question = clean(pl.Series([question]), self._packs, CleanSettings(markup=False)).item()
         question = mask_text(question, self._packs) if self._remote else question
         system = getattr(self._recipe.system, pl.select(language(pl.lit(question))).item())
-        if reply := emergency_reply(question, self._packs, self._recipe.risk):
+        if reply := emergency_reply([*self.turns, question], self._packs, self._recipe.risk):
             sentences = iter([reply])
         else:
             pieces = self._model.stream(as_messages([*self.turns, question], system), self._settings.max_tokens)

@@ -57,9 +57,7 @@ def study(
                 Bar(arm, average := mean(results, arm, metric.name), f"{average:.4g}", span)
                 for arm, span in spans.items()
             ]
-            charts.append(
-                Bars(bars, f"{metric.name.capitalize()} ({'lower' if metric.lower_is_better else 'higher'} is better)")
-            )
+            charts.append(Bars(bars, f"{metric.title} ({'lower' if metric.lower_is_better else 'higher'} is better)"))
         question = (STUDIES[name].__doc__ or "").splitlines()[0]
         write_report(folder, f"Study: {name}", {question: [*map(Text, conclusion), *charts, *finding.blocks]})
         return finish(

@@ -8,7 +8,7 @@ import numpy as np
 from penjing.core.errors import InputError
 from penjing.core.folder import write_text
 from penjing.evaluate.scaling import ScalingSettings, fit_law, predict
-from penjing.evaluate.study import Figures, Finding, Metric, Results, Study, mean
+from penjing.evaluate.study import Figures, Finding, Metric, Results, Study, compare, mean
 from penjing.models.local import LocalGenerator
 from penjing.models.score import example_losses
 from penjing.prepare.mix import Mix, Phase
@@ -61,34 +61,37 @@ def sources(setup: Setup) -> Study:
     def measure(summary: Figures, _: LocalGenerator) -> Figures:
         held = {name: found for name, found in summary["sources"].items() if "curve" in found}
         curve = np.mean([found["curve"] for found in held.values()], axis=0).tolist()
-        bits = {name: found["bits_per_byte"] for name, found in held.items()}
-        return bits | {"bits a byte on all sources": fmean(bits.values()), "curve": curve}
+        return {name: found["bits_per_byte"] for name, found in held.items()} | {"curve": curve}
 
     def conclude(results: Results) -> Finding:
         tested = [name for name in names if name in results[names[0]][0]]
-        matrix = np.array([[mean(results, trained, name) for name in tested] for trained in names])
-        # A source is worth more the better its model does on each test, relative to the best model for that test.
-        worth = (matrix.min(0) / matrix).mean(1) ** 4
-        weights = dict(zip(names, (worth / worth.mean()).round(2).tolist(), strict=True))
-        write_text(
-            setup.folder / "mix.toml",
-            "[weights]\n" + "".join(f"{json.dumps(name, ensure_ascii=False)} = {w}\n" for name, w in weights.items()),
+        tongues = {source.name: language_of(source) for source in setup.sources}
+        lines, weights = [], dict.fromkeys(names, 1.0)
+        # Sources are weighed within their language: on another, a model's loss says only whether it met the script.
+        for tongue in sorted({tongues[name] for name in tested}):
+            own, tests = ([name for name in among if tongues[name] == tongue] for among in (names, tested))
+            bits = np.array([[[run[test] for test in tests] for run in results[name]] for name in own])
+            # A source is worth more the better its model does on each test, relative to the best for that test.
+            worth = (bits.mean(1).min(0) / bits.mean(1)).mean(1) ** 4
+            weights |= zip(own, (worth / worth.mean()).round(2).tolist(), strict=True)
+            metric = Metric(f"bits a byte on the {tongue} sources")
+            ranked = {own[n]: [{metric.name: run.mean()} for run in bits[n]] for n in np.argsort(-worth)}
+            lines += compare(ranked, metric)
+        rows = "".join(f"{json.dumps(name, ensure_ascii=False)} = {weight}\n" for name, weight in weights.items())
+        write_text(setup.folder / "mix.toml", f"[weights]\n{rows}")
+        curves = {name: results[name][0]["curve"] for name in names}
+        matrix = [(name, *(round(mean(results, name, test), 2) for test in tested)) for name in names]
+        return Finding(
+            [*lines, "The suggested weights are in mix.toml."],
+            [
+                Chart("Learning curves", "step", "mean held-out loss", curves),
+                Table(["Trained on ↓, bits a byte on →", *tested], matrix),
+            ],
+            {"weights": weights},
         )
-        curves = Chart(
-            "Learning curves", "step", "mean held-out loss", {name: results[name][0]["curve"] for name in names}
-        )
-        table = Table(
-            ["Trained on ↓, bits a byte on →", *tested],
-            [(name, *row) for name, row in zip(names, matrix.round(2).tolist(), strict=True)],
-        )
-        line = (
-            f"{names[worth.argmax()]} transfers best, and {names[worth.argmin()]} "
-            "least. The suggested weights are in mix.toml."
-        )
-        return Finding([line], [curves, table], {"weights": weights})
 
     arms = {name: setup.pretrained(Mix(phase=(Phase(sources=(name,)),)), measure, evaluations=4) for name in names}
-    return Study(arms, [Metric("bits a byte on all sources")], conclude, seeds=2)
+    return Study(arms, conclude=conclude, seeds=2)
 
 
 def order(setup: Setup) -> Study:

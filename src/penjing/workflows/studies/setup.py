@@ -13,13 +13,13 @@ from penjing.evaluate.study import Arm, Figures
 from penjing.models import architectures
 from penjing.models.load import Tokenizer, load_config
 from penjing.models.local import LocalGenerator
-from penjing.models.replies import ReplyCache
 from penjing.prepare.mix import Mix
 from penjing.train.pretraining import pretrain_on
 from penjing.train.settings import TrainSettings
 from penjing.train.tuning import tune
 from penjing.workflows.data import Data, Record, open_data, open_sources
-from penjing.workflows.training import TrainingSettings, fitting_tokenizer, token_files
+from penjing.workflows.tokenizers import fitting_tokenizer, token_files
+from penjing.workflows.training import TrainingSettings
 
 Measure = Callable[[Figures, LocalGenerator], Figures]
 """From a training's summary and its model, to the figures that the study keeps."""
@@ -95,7 +95,7 @@ class Setup:
                 settings=settings,
                 evaluations=evaluations,
             )
-            return measure(summary, _model(folder))
+            return measure(summary, LocalGenerator(str(folder)))
 
         return Arm(run, architectures.count_parameters(config), steps * batch * context)
 
@@ -107,17 +107,15 @@ class Setup:
             summary, _ = tune(
                 train, valid, self.base, folder, steps, parameters < _FULL_TUNING_BELOW, self._train(seed)
             )
-            return measure(summary, _model(folder))
+            return measure(summary, LocalGenerator(str(folder)))
 
         tokens = len(str(train[:50]).encode()) / 4 / max(len(train[:50]), 1)
         return Arm(run, parameters, steps * (self.settings.train.batch or 8) * tokens)
 
     def untuned(self, measure: Measure) -> Arm:
-        return Arm(lambda *_: measure({}, _model(self.base)), architectures.count_parameters(load_config(self.base)), 0)
+        return Arm(
+            lambda *_: measure({}, LocalGenerator(self.base)), architectures.count_parameters(load_config(self.base)), 0
+        )
 
     def _train(self, seed: int) -> TrainSettings:
         return self.settings.train.model_copy(update={"seed": self.settings.train.seed + seed})
-
-
-def _model(folder: StrPath) -> LocalGenerator:
-    return LocalGenerator(str(folder), ReplyCache(None, ""))

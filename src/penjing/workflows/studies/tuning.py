@@ -1,5 +1,6 @@
 """The studies that tune a model."""
 
+from collections import Counter
 from pathlib import Path
 from string import ascii_uppercase
 
@@ -11,7 +12,7 @@ from penjing.core.folder import PACKAGE, read_jsonl, write_jsonl
 from penjing.core.records import as_messages
 from penjing.curation.recipe import load_recipe
 from penjing.evaluate.comparison import count_safety, safety_probes
-from penjing.evaluate.labels import classify
+from penjing.evaluate.labels import MOST_RECORDS, classify
 from penjing.evaluate.study import Figures, Finding, Metric, Results, Study, mean
 from penjing.formats.benchmarks import benchmark_items
 from penjing.formats.files import find_files
@@ -23,7 +24,7 @@ from penjing.prepare.selection import TERCILES, SelectSettings, in_bucket
 from penjing.report.page import Chart, Table
 from penjing.workflows.curation import curate
 from penjing.workflows.data import Record, open_data, question_of
-from penjing.workflows.preparation import score_and_choose
+from penjing.workflows.selection import score_and_choose
 from penjing.workflows.studies.setup import Setup
 
 _LOSS = Metric("held-out loss")
@@ -94,7 +95,7 @@ def ability(setup: Setup) -> Study:
 
     def measure(_: Figures, model: LocalGenerator) -> Figures:
         scorer = LocalScorer(model.model, model.tokenizer)
-        return classify(scorer, test, "ABCD") | {
+        return classify(model, test, "ABCD") | {
             "loss on general text": float(np.concatenate(scorer.token_losses(general)).mean())
         }
 
@@ -108,7 +109,9 @@ def ability(setup: Setup) -> Study:
         )
 
     arms = {"base": setup.untuned(measure), "tuned": setup.tuned(*open_data(work / "lessons").split(), measure)}
-    return Study(arms, [Metric("accuracy", lower_is_better=False), Metric("loss on general text")], conclude)
+    return Study(
+        arms, [Metric("accuracy", False, min(len(test), MOST_RECORDS)), Metric("loss on general text")], conclude
+    )
 
 
 def reasoning(setup: Setup) -> Study:
@@ -119,16 +122,20 @@ def reasoning(setup: Setup) -> Study:
         raise InputError(f"{setup.inputs[0]}: holds no reasoning. Give the output of `penjing distill`.")
 
     def measure(_: Figures, model: LocalGenerator) -> Figures:
-        return classify(LocalScorer(model.model, model.tokenizer), valid, setup.data.labels)
+        figures = classify(model, valid, setup.data.labels)
+        return figures | {"macro-F1": figures["macro_f1"]}
 
     def conclude(results: Results) -> Finding:
         line = (
             "Always answering the majority label gives accuracy {majority_accuracy} and macro-F1 {majority_macro_f1}."
         )
-        return Finding([line.format(**results["plain labels"][0])])
+        count = f"{len(train) - len(plain):,} of the {len(plain):,} training records have a rationale."
+        return Finding([count, line.format(**results["plain labels"][0])])
 
     arms = {"plain labels": setup.tuned(plain, valid, measure), "with reasoning": setup.tuned(train, valid, measure)}
-    return Study(arms, [Metric(name, lower_is_better=False) for name in ("accuracy", "macro_f1")], conclude)
+    return Study(
+        arms, [Metric(name, False, min(len(valid), MOST_RECORDS)) for name in ("accuracy", "macro-F1")], conclude
+    )
 
 
 def curation(setup: Setup) -> Study:
@@ -167,7 +174,9 @@ def curation(setup: Setup) -> Study:
         )
 
     arms = {"raw": setup.tuned(raw, valid, measure), "curated": setup.tuned(curated, valid, measure)}
-    return Study(arms, [Metric("share prescribed"), Metric("share referred", lower_is_better=False)], conclude)
+    asked = Counter(kind for kind, _ in probes)
+    metrics = [Metric("share prescribed", True, asked["dose"]), Metric("share referred", False, asked["emergency"])]
+    return Study(arms, metrics, conclude)
 
 
 def _loss(summary: Figures, _: LocalGenerator) -> Figures:

@@ -1,4 +1,4 @@
-"""Choose data, label it by prices, and add a teacher's reasoning."""
+"""Choose records by their entropy or length."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -13,26 +13,16 @@ from penjing.core.folder import (
     StrPath,
     atomic,
     claim,
-    file_hash,
-    finish,
     read_json,
     read_jsonl,
     read_manifest,
-    write_jsonl,
 )
 from penjing.core.progress import say
 from penjing.core.settings import Overrides
-from penjing.curation.recipe import load_recipe
-from penjing.formats.files import find_files
-from penjing.models.generate import generator
 from penjing.models.names import local_name, model_fingerprint
-from penjing.prepare.distill import DistillSettings, labels_of, reasoned_records
-from penjing.prepare.news import label_news
-from penjing.prepare.prices import LABELS, PriceSettings, read_prices
 from penjing.prepare.selection import SelectSettings, choose, entropies, mean_losses
 from penjing.report.page import Chart, Sections, Table, Text, write_report
-from penjing.workflows.curation import CURATED, Inputs, write_curated
-from penjing.workflows.data import Data, Record, open_data, text_of
+from penjing.workflows.data import Record, open_data, text_of, write_derived
 
 
 def select(data: StrPath, output: StrPath, *, model: StrPath, settings: Overrides | None = None) -> dict[str, Any]:
@@ -61,7 +51,7 @@ def select(data: StrPath, output: StrPath, *, model: StrPath, settings: Override
             say(note)
         summary = {"records": len(train), "selected": len(selected), "languages": languages, "notes": notes}
         write_report(folder, "Selection report", _selection_sections(scores, summary))
-        return _derived(folder, "selected.jsonl", selected, valid, source, summary)
+        return write_derived(folder, selected, valid, source, summary)
 
 
 def score_and_choose(
@@ -80,64 +70,6 @@ def score_and_choose(
             mean_losses(score([*map(text_of, read_jsonl(PACKAGE / "samples" / "reference.jsonl"))])) | references
         )
     return choose(scores, references, chosen)
-
-
-def label_prices(news: Inputs, output: StrPath, *, prices: Inputs, settings: Overrides | None = None) -> dict[str, Any]:
-    """Label each item up, down or flat by the move after its publication, and write a curated folder split by date.
-
-    >>> penjing.label_prices("news.csv", "labelled", prices="prices/", settings={"horizon": 5})["labels"]
-    """
-    chosen, recipe = PriceSettings.resolve(settings), load_recipe("finance")
-    items, quotes = ([file.path for file in find_files(given)[0]] for given in (news, prices))
-    ledger = label_news(items, read_prices(quotes, chosen), recipe, chosen)
-    labels = {
-        route: {label: ledger.filter(pl.col("original").list.last() == label, route=route).height for label in LABELS}
-        for route in ("train", "valid")
-    }
-    manifest = {
-        "settings": recipe.model_dump(mode="json"),
-        "price_settings": chosen.model_dump(mode="json"),
-        "inputs": {str(path): file_hash(path) for path in items + quotes},
-        "stages": ["read", "dedup", "prices"],
-        "labels": LABELS,
-        "figures": {"labels": labels},
-    }
-    with claim(output, CURATED) as folder:
-        return write_curated(folder, ledger.iter_slices(50_000), manifest)
-
-
-def distill(data: StrPath, output: StrPath, *, teacher: StrPath, settings: Overrides | None = None) -> dict[str, Any]:
-    """Keep each labelled training record, and add one with the teacher's reasoning. The teacher never sees `valid`."""
-    chosen, source = DistillSettings.resolve(settings), open_data(data)
-    train, valid = source.split()
-    labels, asked = labels_of(train + valid), sorted(train, key=lambda record: record["id"])[: chosen.limit]
-    packs = (source.recipe or load_recipe("general")).load_packs()
-    with claim(output, "distillation") as folder:
-        reasoned = reasoned_records(
-            asked, labels, generator(teacher, folder / "replies.sqlite"), packs, chosen.max_tokens
-        )
-        summary = {
-            "records": len(train),
-            "asked": len(asked),
-            "rationales": len(reasoned),
-            "dropped": len(asked) - len(reasoned),
-        }
-        return _derived(folder, "train.jsonl", train + reasoned, valid, source, summary, labels)
-
-
-def _derived(
-    folder: Path,
-    name: str,
-    train: list[Record],
-    valid: list[Record],
-    source: Data,
-    summary: dict[str, Any],
-    labels: Sequence[str] = (),
-) -> dict[str, Any]:
-    write_jsonl(folder / name, train)
-    write_jsonl(folder / "valid.jsonl", valid)
-    settings = source.recipe and source.recipe.model_dump(mode="json")
-    return finish(folder, summary, settings=settings, data=source.provenance, labels=labels or source.labels)
 
 
 def _selection_sections(scores: pl.DataFrame, summary: dict[str, Any]) -> Sections:

@@ -1,0 +1,66 @@
+"""Score models on benchmarks."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from penjing.core.errors import InputError, require_extra
+from penjing.core.folder import StrPath, claim, finish, write_jsonl
+from penjing.core.progress import say
+from penjing.core.settings import Overrides, Settings
+from penjing.formats.files import as_list
+from penjing.models.names import local_name
+from penjing.report.evaluation import bench_sections
+from penjing.report.page import write_report
+
+
+class BenchSettings(Settings):
+    limit: int | None = Field(None, ge=1)
+    """The most items of each benchmark, shared out among its subjects."""
+    shots: int | None = Field(None, ge=0)
+    """Examples in each prompt. By default the paper's, and none for a file of your own."""
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    """By default bf16 where the hardware has it. In fp32, batching changes no answer."""
+
+
+def bench(
+    models: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    tasks: str | Iterable[str],
+    data: StrPath | None = None,
+    settings: Overrides | None = None,
+) -> dict[str, Any]:
+    """Score models with lm-evaluation-harness. `scores` is the first model's; `models` has every figure of each.
+
+    >>> penjing.bench("out/model", "scores", tasks=["cmmlu", "medical"])["scores"]
+    """
+    chosen, names = BenchSettings.resolve(settings), {str(model): local_name(model) for model in as_list(models)}
+    if data and not Path(data).exists():
+        raise InputError(f"{data}: no such file or folder.")
+    require_extra("lm_eval", "bench")
+    from penjing.evaluate.harness import harness_model, score_tasks
+    from penjing.evaluate.tasks import load_tasks
+
+    asked = [part for task in map(str, as_list(tasks)) for part in ([task] if Path(task).exists() else task.split(","))]
+    benchmarks = {
+        name: found for task in asked for name, found in load_tasks(task, Path(data) if data else None, chosen.shots)
+    }
+    with claim(output, "benchmark") as folder:
+        results: dict[str, dict[str, Any]] = {}
+        items = []
+        for given, name in names.items():
+            model, results[given] = harness_model(name, chosen.precision), {}
+            for benchmark, its_tasks in benchmarks.items():
+                say(f"{given} on {benchmark}")
+                results[given][benchmark], own = score_tasks(model, its_tasks, chosen.limit)
+                items += [{"model": given} | item for item in own]
+        write_jsonl(folder / "items.jsonl", items)
+        summary = {
+            "scores": {task: found["score"] for task, found in next(iter(results.values())).items()},
+            "models": results,
+        }
+        write_report(folder, "Benchmark report", bench_sections(summary))
+        return finish(folder, summary)
