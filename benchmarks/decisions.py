@@ -21,7 +21,7 @@ from penjing.core.folder import read_jsonl, write_jsonl
 from penjing.core.records import as_messages
 from penjing.curation.dedup import DedupSettings
 from penjing.curation.ledger import TRAINABLE, final_turns
-from penjing.models.embed import sentence_encoder
+from penjing.models.embed import embed
 
 Case = dict[str, Any]
 Measure = tuple[str, str, list[tuple[bool, object]]]
@@ -136,9 +136,7 @@ def real_measures(data: Path) -> Iterator[Measure]:
     yield "Real records rejected as noise", "≤ 1%", spared
     # The word lists were built with the even ids in sight, so only the odd ones are measured.
     pairs = pl.read_csv(data / "labelled" / "question-pairs-zh.csv").filter(pl.col("id") % 2 == 1)
-    first, second = (
-        sentence_encoder(DedupSettings().encoder).embed(pairs[name].to_list()) for name in ("query1", "query2")
-    )
+    first, second = (embed(pairs[name].to_list(), DedupSettings().encoder) for name in ("query1", "query2"))
     # A number for each pair keeps the pairs apart within one run.
     dialogues = [
         [[query, f"{SAME_ANSWER}{n}"] for query in pair]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,9 +44,11 @@ def timed(*command: object) -> Run:
         return Run(seconds, usage.ru_maxrss / 2**20, ["", *out.read().splitlines()][-1])
 
 
-def main(jobs: Mapping[str, Callable[[Bench], Iterator[str]]]) -> None:
+def main(jobs: Mapping[str, Callable[[Bench], Iterator[str]]], on_request: Sequence[str] = ()) -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("jobs", nargs="*", default=list(jobs), help=f"any of: {', '.join(jobs)}")
+    parser.add_argument(
+        "jobs", nargs="*", default=[job for job in jobs if job not in on_request], help=f"any of: {', '.join(jobs)}"
+    )
     parser.add_argument("--data", type=Path, required=True, help="the public data listed in docs/benchmarks.md")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"))
     parser.add_argument("--work", type=Path, default=Path(".bench"))

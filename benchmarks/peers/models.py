@@ -9,7 +9,11 @@ import numpy as np
 import torch
 import transformers
 
-TRAINER = {"bf16": True, "use_cpu": True, "logging_steps": 1, "save_strategy": "no", "report_to": []}
+from penjing.models.hardware import compute_dtype
+
+DTYPE = compute_dtype()
+"""As Penjing's: bf16 where the hardware has it. Emulated, it would slow a peer unfairly."""
+TRAINER = {"bf16": DTYPE.itemsize == 2, "use_cpu": True, "logging_steps": 1, "save_strategy": "no", "report_to": []}
 
 
 class StepTimes(transformers.TrainerCallback):
@@ -25,7 +29,7 @@ def rows(path):
 
 
 def trl_lora(model, records, output, steps):
-    """Tuned: bf16 weights, no checkpointing, micro-batches of one. The loss is on the answer alone, as ours is."""
+    """Tuned: no fp32 copy, no checkpointing, micro-batches of one. The loss is on the answer alone, as ours is."""
     import datasets
     import peft
     import trl
@@ -42,7 +46,7 @@ def trl_lora(model, records, output, steps):
         **TRAINER,
     )
     lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
-    weights, times = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16), StepTimes()
+    weights, times = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=DTYPE), StepTimes()
     trainer = trl.SFTTrainer(
         weights, arguments, train_dataset=datasets.Dataset.from_list(pairs), peft_config=lora, callbacks=[times]
     )
@@ -52,7 +56,7 @@ def trl_lora(model, records, output, steps):
 
 
 def trainer(config, windows, output, steps, rate):
-    """bf16, AdamW, a warm-up and a cosine fall. Returns the steady seconds a step, and the mean of the last losses."""
+    """AdamW, a warm-up and a cosine fall. Returns the steady seconds a step, and the mean of the last losses."""
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(config))
     examples = [{"input_ids": ids, "labels": ids} for ids in np.load(windows).astype(np.int64)]
@@ -78,7 +82,7 @@ def scoring(model, records):
     """The usual loop: batches of eight in file order, padded, with full logits."""
     tokenizer, weights = (
         transformers.AutoTokenizer.from_pretrained(model),
-        transformers.AutoModelForCausalLM.from_pretrained(model),
+        transformers.AutoModelForCausalLM.from_pretrained(model, dtype=DTYPE),
     )
     tokenizer.pad_token = tokenizer.eos_token
     texts, start = [row["text"] for row in rows(records)], time.perf_counter()
@@ -101,7 +105,7 @@ def harness(model, task, folder, limit, precision, batch):
     from penjing.evaluate.tasks import load_tasks
 
     ((_, tasks),) = load_tasks(task, Path(folder), None)
-    dtype = {"fp32": "float32", "bf16": "bfloat16"}[precision]
+    dtype = compute_dtype(precision)
     scorer = (
         HFLM(model, dtype=dtype, batch_size=int(batch), device="cpu") if int(batch) else harness_model(model, precision)
     )
