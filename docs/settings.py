@@ -15,7 +15,8 @@ from penjing.prepare.distill import DistillSettings
 from penjing.prepare.prices import PriceSettings
 from penjing.prepare.selection import SelectSettings
 from penjing.reviewing.server import ReviewSettings
-from penjing.workflows.evaluation import ArenaSettings, BenchSettings
+from penjing.workflows.benchmarks import BenchSettings
+from penjing.workflows.judging import ArenaSettings
 from penjing.workflows.serving import ChatSettings
 from penjing.workflows.studies.setup import StudySettings
 from penjing.workflows.training import TuningSettings
