@@ -16,8 +16,8 @@ from penjing.prepare.prices import PriceSettings
 from penjing.prepare.selection import SelectSettings
 from penjing.reviewing.server import ReviewSettings
 from penjing.workflows.benchmarks import BenchSettings
+from penjing.workflows.chatting import ChatSettings
 from penjing.workflows.judging import ArenaSettings
-from penjing.workflows.serving import ChatSettings
 from penjing.workflows.studies.setup import StudySettings
 from penjing.workflows.training import TuningSettings
 

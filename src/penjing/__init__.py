@@ -11,13 +11,14 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from penjing.core.errors import InputError, PenjingError
     from penjing.workflows.benchmarks import bench
+    from penjing.workflows.chatting import chat
     from penjing.workflows.curation import apply_decisions, assess, curate, explain, review
+    from penjing.workflows.exporting import export
     from penjing.workflows.fits import fit_scaling, rate
     from penjing.workflows.judging import arena
     from penjing.workflows.labelling import distill, label_prices
     from penjing.workflows.main_job import demo, run
     from penjing.workflows.selection import select
-    from penjing.workflows.serving import chat, export
     from penjing.workflows.studies import study
     from penjing.workflows.tokenizers import extend_tokenizer, train_tokenizer
     from penjing.workflows.training import finetune, pretrain
@@ -25,13 +26,14 @@ if TYPE_CHECKING:
 _HOMES = {
     "core.errors": ("InputError", "PenjingError"),
     "workflows.benchmarks": ("bench",),
+    "workflows.chatting": ("chat",),
     "workflows.curation": ("apply_decisions", "assess", "curate", "explain", "review"),
+    "workflows.exporting": ("export",),
     "workflows.fits": ("fit_scaling", "rate"),
     "workflows.judging": ("arena",),
     "workflows.labelling": ("distill", "label_prices"),
     "workflows.main_job": ("demo", "run"),
     "workflows.selection": ("select",),
-    "workflows.serving": ("chat", "export"),
     "workflows.studies": ("study",),
     "workflows.tokenizers": ("extend_tokenizer", "train_tokenizer"),
     "workflows.training": ("finetune", "pretrain"),

@@ -68,9 +68,7 @@ def test_mindllm_matches_an_independent_implementation_and_its_own_cache():
         logits = ours(ids).logits
         torch.testing.assert_close(logits, reference(ids).logits, atol=1e-3, rtol=1e-4)
         cache = ours(ids[:, :-1], use_cache=True).past_key_values
-        torch.testing.assert_close(
-            ours(ids[:, -1:], past_key_values=cache).logits, logits[:, -1:], atol=1e-3, rtol=1e-4
-        )
+        torch.testing.assert_close(ours(ids[:, -1:], cache=cache).logits, logits[:, -1:], atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES[1:])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import penjing
-from penjing.prepare.prices import Day, PriceSettings, move_after
+from penjing.prepare.prices import Day, Market, PriceSettings
 
 DAYS = [day for n in range(120) if (day := date(2024, 2, 1) + timedelta(n)).weekday() < 5]
 CLOSES = {day: (10.5, 9.5, 10.0)[n % 3] for n, day in enumerate(DAYS)}
@@ -26,7 +26,7 @@ CLOSES = {day: (10.5, 9.5, 10.0)[n % 3] for n, day in enumerate(DAYS)}
     ],
 )
 def test_entry_is_the_first_open_after_publication(ticker, published, entry):
-    move = move_after(ticker, published, [Day(day, 10, 11) for day in DAYS], PriceSettings())
+    move = Market({ticker: [Day(day, 10, 11) for day in DAYS]}, PriceSettings()).move_after(ticker, published)
     assert (move and move.entry) == entry
 
 
@@ -44,10 +44,8 @@ def test_no_label_uses_a_price_from_before_publication(published, horizon, suspe
             if day not in suspended
         ]
 
-    moves = [
-        move_after("AAPL", published, prices(earlier), PriceSettings(horizon=horizon)) for earlier in ((1, 99), (99, 1))
-    ]
-    assert moves[0] == moves[1]
+    markets = [Market({"AAPL": prices(earlier)}, PriceSettings(horizon=horizon)) for earlier in ((1, 99), (99, 1))]
+    assert markets[0].move_after("AAPL", published) == markets[1].move_after("AAPL", published)
 
 
 @pytest.fixture

@@ -130,17 +130,17 @@ def _score(records: pl.DataFrame, tables: dict[str, Path], model: str | None) ->
     sides = _sides(records).with_columns(nats=pl.lit(None, pl.Float64), backwards=pl.lit(None, pl.Float64))
     scored = [sides.clear()]
     for (language,), part in sides.group_by("language"):
-        both = pl.concat([part["text"], part["text"].str.reverse()])
         if model:
             from penjing.models.score import local_scorer
 
-            nats = np.array([losses.sum() for losses in local_scorer(model).token_losses(both.to_list())], dtype=float)
+            losses = local_scorer(model).token_losses([*part["text"], *part["text"].str.reverse()])
+            nats = np.array([each.sum() for each in losses], dtype=float).reshape(2, -1)
         elif language in tables:
             counts = np.asarray(np.load(tables[language], mmap_mode="r"))
-            nats = score_ngrams(both, np.tile(part["fold"].to_numpy(), 2), _ORDERS[language], counts)
+            nats = score_ngrams(part["text"], part["fold"].to_numpy(), _ORDERS[language], counts)
         else:
             continue
-        scored.append(part.with_columns(nats=nats[: part.height], backwards=nats[part.height :]))
+        scored.append(part.with_columns(nats=nats[0], backwards=nats[1]))
     nats_, size = pl.col("nats"), pl.col("characters")
     scores = (
         pl.concat(scored)

@@ -1,6 +1,7 @@
 """The harness's Hugging Face model, but computing a prefix that many prompts share only once."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from os.path import commonprefix
@@ -47,11 +48,9 @@ class SharedPrefixLM(HFLM):  # type: ignore[misc]
     def _states(self, shared: int, family: Sequence[Tokens]) -> Iterator[tuple[Tokens, torch.Tensor]]:
         """The last layer's states for what each input has after the shared tokens."""
         backbone, device = self.model.base_model, self.model.device
-        prefix = (
-            backbone(torch.tensor([family[0][:shared]], device=device), use_cache=True).past_key_values
-            if shared
-            else None
-        )
+        prefix = backbone(torch.tensor([family[0][:shared]], device=device), use_cache=True)[1] if shared else None
+        # transformers has renamed this argument, and passes over a name that it does not know.
+        keyword = "cache" if "cache" in inspect.signature(backbone.forward).parameters else "past_key_values"
         whole = [Example.whole(np.array(tokens)) for tokens in family]
         for group in micro_batches(whole, _CACHED_TOKENS[device.type]):
             rests = [torch.tensor(family[index][shared:], device=device) for index in group]
@@ -59,7 +58,7 @@ class SharedPrefixLM(HFLM):  # type: ignore[misc]
             if cache is not None:
                 cache.batch_repeat_interleave(len(group))
             padded = torch.nn.utils.rnn.pad_sequence(rests, batch_first=True)
-            states = backbone(padded, past_key_values=cache, use_cache=cache is not None)[0]
+            states = backbone(padded, use_cache=cache is not None, **{keyword: cache})[0]
             yield from (
                 (family[index], row[: len(rest)]) for index, row, rest in zip(group, states, rests, strict=True)
             )

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from penjing.text.fold import fold_text
 
 DateOrder = Literal["day-first", "month-first"]
 _EITHER_ORDER = re.compile(r"\s*([0-9]{1,2})[-/.]([0-9]{1,2})[-/.](?:[0-9]{4}|[0-9]{2})(?![0-9])")
+_CLOCK = re.compile(r"(?<=[ T])(?:[01][0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]+)?)?(?![0-9:.,])")
 _ZONES = {"EST": -5, "EDT": -4, "PST": -8, "PDT": -7, "HKT": 8}
 _MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12, "万": 1e4, "亿": 1e8}
 
@@ -57,6 +59,9 @@ def decimal_comma(values: Sequence[Any]) -> bool:
 
 def number(value: Any, comma: bool = False) -> float | None:
     """None for what is missing or is no number."""
+    with suppress(ValueError):
+        if math.isfinite(plain := float(str(value))):
+            return plain
     text = re.sub(r"[\s$¥￥€£'_]", "", fold_text(str(value)))
     text = text.replace(".", "").replace(",", ".") if comma and "," in text else text.replace(",", "")
     multiple = _MULTIPLES.get(text[-1:], 1)
@@ -69,7 +74,7 @@ def number(value: Any, comma: bool = False) -> float | None:
 
 def moments(values: Sequence[Any], path: Path, order: DateOrder | None) -> list[datetime | None]:
     """None for what is no date. A date with no time of day stands for the end of that day."""
-    texts = [fold_text(str(value), keep_case=True) for value in values]
+    texts = [text if text.isascii() else fold_text(text, keep_case=True) for text in map(str, values)]
     pairs = {(int(found[1]), int(found[2])): text for text in texts if (found := _EITHER_ORDER.match(text))}
     day_first, month_first = (any(pair[side] > 12 for pair in pairs) for side in (0, 1))
     unclear = [text for (first, second), text in pairs.items() if first != second]
@@ -87,6 +92,18 @@ def _moment(text: str, day_first: bool) -> datetime | None:
         return datetime.fromtimestamp(int(text[:10]), UTC)
     if re.fullmatch(r"[3-6][0-9]{4}(?:\.[0-9]+)?", text):  # A spreadsheet's count of days.
         text = str(datetime(1899, 12, 30) + timedelta(seconds=round(float(text) * 86400)))
+    # Parsing is slow, so a plain time of day is set aside, and each day is parsed once.
+    clock = None if re.search(r"(?i)[0-9] ?[ap]m?\b|[午晚]|\b[ap]m\b", text) else _CLOCK.search(text)
+    found = _parsed(text.replace(clock[0], "00:00:00", 1) if clock else text, day_first)
+    if found is None or found.year < 1900:
+        return None
+    found = datetime.combine(found, time.fromisoformat(clock[0]), found.tzinfo) if clock else found
+    # A spreadsheet writes a bare date as midnight, so that counts as no time of day either.
+    return datetime.combine(found, time.max) if found.tzinfo is None and found.time() == time() else found
+
+
+@lru_cache(maxsize=1 << 15)
+def _parsed(text: str, day_first: bool) -> datetime | None:
     text = re.sub(
         r"(上午|下午|晚上) ?([0-9:点时分]+)", lambda found: f"{found[2]} {'am' if found[1] == '上午' else 'pm'}", text
     )
@@ -96,9 +113,7 @@ def _moment(text: str, day_first: bool) -> datetime | None:
     text = re.sub(r"(?:GMT|UTC)(?=[-+])", "", text)  # dateutil reads GMT+8 as POSIX does, as eight hours behind.
     try:
         zones = {name: hours * 3600 for name, hours in _ZONES.items()}
-        found = parser.parse(text, dayfirst=day_first, default=datetime(1, 1, 1), tzinfos=zones)
+        found: datetime = parser.parse(text, dayfirst=day_first, default=datetime(1, 1, 1), tzinfos=zones)
     except (ValueError, OverflowError):
         return None
-    # A spreadsheet writes a bare date as midnight, so that counts as no time of day either.
-    whole_day = found.tzinfo is None and found.time() == time()
-    return None if found.year < 1900 else datetime.combine(found, time.max) if whole_day else found
+    return found

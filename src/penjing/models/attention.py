@@ -1,6 +1,6 @@
 """Causal attention as plain matrix products, for training and scoring on a CPU.
 
-There PyTorch's fused kernel takes about twice as long. A GPU keeps the fused one.
+There PyTorch's fused kernel takes about twice as long in bf16, and has a slower backward pass in fp32. A GPU keeps it.
 """
 
 from collections.abc import Iterable, Iterator

@@ -40,10 +40,10 @@ class LocalGenerator:
     def choose(self, dialogues: Sequence[Sequence[Message]], options: Sequence[str]) -> list[str]:
         """The likeliest of `options` as each dialogue's answer, which even a model that obeys no format can give."""
 
-        def ask(missing: Sequence[Sequence[Message]]) -> Iterator[tuple[int, str]]:
+        def ask(missing: Sequence[Sequence[Message]]) -> Iterator[dict[int, str]]:
             for start in range(0, len(missing), _CHOSEN_AT_ONCE):
                 part = missing[start : start + _CHOSEN_AT_ONCE]
-                yield from enumerate(likeliest(self.model, self.tokenizer, part, options), start)
+                yield dict(enumerate(likeliest(self.model, self.tokenizer, part, options), start))
 
         self._count_cut(dialogues, 1)
         return self.cache.answer(dialogues, list(options), ask)
@@ -71,7 +71,7 @@ class LocalGenerator:
         answer = min(max_tokens, self._context // 2)
         return self._context - answer, answer
 
-    def _batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[tuple[int, str]]:
+    def _batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[dict[int, str]]:
         prompts = [encode_prompt(self.tokenizer, dialogue) for dialogue in dialogues]
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
         while order:
@@ -80,7 +80,7 @@ class LocalGenerator:
             arguments = self._arguments([prompts[index] for index in batch], max_tokens)
             answers = self.model.generate(**arguments)[:, arguments["input_ids"].shape[1] :]
             texts = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
-            yield from zip(batch, (text.strip().removesuffix("\ufffd") for text in texts), strict=True)
+            yield {index: text.strip().removesuffix("\ufffd") for index, text in zip(batch, texts, strict=True)}
 
     def _arguments(self, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
         """A prompt that leaves no room for the answer loses its beginning."""

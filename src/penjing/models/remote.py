@@ -39,7 +39,7 @@ class RemoteGenerator:
             for chunk in self._create(dialogue, max_tokens, stream=True):
                 yield (chunk.choices and chunk.choices[0].delta.content) or ""
 
-    def _concurrently(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[tuple[int, str]]:
+    def _concurrently(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[dict[int, str]]:
         """After a failure nothing new is sent, but the answers already on their way are still taken."""
         failures: list[Exception] = []
 
@@ -55,7 +55,7 @@ class RemoteGenerator:
         pool = ThreadPoolExecutor(int(os.environ.get("PENJING_CONCURRENCY", "8")))
         try:
             futures = {pool.submit(ask, dialogue): index for index, dialogue in enumerate(dialogues)}
-            yield from ((futures[done], text) for done in as_completed(futures) if (text := done.result()) is not None)
+            yield from ({futures[done]: text} for done in as_completed(futures) if (text := done.result()) is not None)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         if failures:

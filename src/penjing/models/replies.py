@@ -10,8 +10,8 @@ from pathlib import Path
 from penjing.core.progress import progress
 from penjing.core.records import Message
 
-Asker = Callable[[list[Sequence[Message]]], Iterable[tuple[int, str]]]
-"""Yields each dialogue's index with its answer, as the answers come."""
+Asker = Callable[[list[Sequence[Message]]], Iterable[dict[int, str]]]
+"""Yields answers by their dialogue's index, batch by batch as they come."""
 
 
 class ReplyCache:
@@ -21,14 +21,16 @@ class ReplyCache:
     def answer(self, dialogues: Sequence[Sequence[Message]], options: object, ask: Asker) -> list[str]:
         requests = [json.dumps([self.model, options, dialogue]) for dialogue in dialogues]
         keys = [hashlib.sha256(request.encode()).hexdigest() for request in requests]
-        with closing(sqlite3.connect(self.path or ":memory:", timeout=60, isolation_level=None)) as database:
+        with closing(sqlite3.connect(self.path or ":memory:", timeout=60)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)")
             known = dict(row for key in keys for row in database.execute("SELECT * FROM replies WHERE key = ?", (key,)))
             missing = {key: dialogue for key, dialogue in zip(keys, dialogues, strict=True) if key not in known}
             order = list(missing)
             with progress("generate", len(order), "answers") as advance:
-                for index, reply in ask(list(missing.values())) if missing else ():
-                    database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (order[index], reply))
-                    known[order[index]] = reply
-                    advance()
+                for batch in ask(list(missing.values())) if missing else ():
+                    replies = {order[index]: reply for index, reply in batch.items()}
+                    with database:
+                        database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", replies.items())
+                    known |= replies
+                    advance(len(replies))
         return [known[key] for key in keys]

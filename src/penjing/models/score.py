@@ -40,7 +40,7 @@ def local_scorer(model: str) -> LocalScorer:
 @lru_cache(maxsize=1)
 def _loaded(name: str, version: str) -> LocalScorer:
     model = load_model(name, compute_dtype())
-    if suits(model.config):
+    if suits(model.config) and model.dtype == torch.bfloat16:  # In fp32 the fused forward pass is the faster.
         use_block_attention(model)
     return LocalScorer(model, load_tokenizer(name))
 

@@ -1,20 +1,22 @@
 """Turn dated news into a ledger of labelled records, split by date and balanced."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from penjing.core.errors import InputError
 from penjing.core.records import Reason, Route
-from penjing.curation.ingest import build_records
+from penjing.curation.ingest import build_records, raw_shards
 from penjing.curation.ledger import as_ledger, with_split
 from penjing.curation.recipe import Recipe
 from penjing.formats.columns import moments, named_rows
 from penjing.formats.raw import ASSISTANT, USER, RawRecord, Unreadable
 from penjing.formats.shapes import join_openings
-from penjing.prepare.prices import TICKER_COLUMNS, Day, Move, PriceSettings, move_after, plain_ticker
+from penjing.prepare.prices import TICKER_COLUMNS, Day, Market, Move, PriceSettings, plain_ticker
 from penjing.text.units import sequence_hash, units
 
 _COLUMNS = {
@@ -33,16 +35,19 @@ _QUESTIONS = {
 def label_news(
     paths: Sequence[Path], prices: Mapping[str, list[Day]], recipe: Recipe, settings: PriceSettings
 ) -> pl.DataFrame:
-    items = [item for path in paths for item in _items(path, prices, settings)]
+    market = Market(prices, settings)
+    items = [item for path in paths for item in _items(path, market)]
     if not any(move for *_, move in items):
         fault = next((raw.fault for _, raw, _ in items if raw.fault), None)
         raise InputError(
             f"{paths[0]}: {fault or 'no item has a price after it. Check that tickers and dates match the prices'}."
         )
-    moves = pl.DataFrame(
-        [move or (None,) * 5 for *_, move in items], Move._fields, orient="row", infer_schema_length=None
-    )
-    records = build_records([item[:2] for item in items], recipe.load_packs(), recipe.clean).hstack(moves)
+    distinct = [*dict.fromkeys(move for *_, move in items if move)]
+    places: dict[Move | None, int] = {move: place for place, move in enumerate(distinct)}
+    moves = pl.DataFrame(distinct, Move._fields, orient="row")[pl.Series([places.get(move) for *_, move in items])]
+    build = partial(build_records, packs=recipe.load_packs(), settings=recipe.clean)
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        records = pl.concat(pool.map(build, raw_shards(item[:2] for item in items)), rechunk=True).hstack(moves)
     records = records.with_columns(
         id=pl.format("{}-{}", "digest", pl.int_range(1, pl.len() + 1).over("digest")),
         text=sequence_hash(units(records["turns"].list.first().fill_null(""))),
@@ -86,36 +91,24 @@ def label_news(
     )
 
 
-def _items(
-    path: Path, prices: Mapping[str, list[Day]], settings: PriceSettings
-) -> list[tuple[str, RawRecord, Move | None]]:
-    rows = list(named_rows(path, _COLUMNS, ("time|date", "text|title")))
+def _items(path: Path, market: Market) -> Iterator[tuple[str, RawRecord, Move | None]]:
+    source, rows = str(path), list(named_rows(path, _COLUMNS, ("time|date", "text|title")))
     stamps = ["" if isinstance(row, Unreadable) else _stamp(row) for _, row in rows]
-    only = next(iter(prices)) if len(prices) == 1 else None
-    items: list[tuple[str, RawRecord, Move | None]] = []
-    for (line, row), published in zip(rows, moments(stamps, path, settings.date_order), strict=True):
-        ticker = None if isinstance(row, Unreadable) else plain_ticker(row.get("ticker", only))
-        if not ticker or published is None:
-            fault = (
-                row.cause
-                if isinstance(row, Unreadable)
-                else "the time is not a date"
-                if ticker
-                else "the item has no ticker"
-            )
-            items.append((str(path), RawRecord(line, fault=fault), None))
-            continue
-        move = move_after(ticker, published, prices.get(ticker, []), settings)
-        text = join_openings([str(row.get(key) or "") for key in ("title", "text")])
-        # The second text makes the item a dialogue, and the time part of its id. The label takes its place.
-        texts = (f"[{ticker}] {text}", published.isoformat()) if text.strip() else ("", "")
-        items.append((str(path), RawRecord(line, (USER, ASSISTANT), texts), move))
-    return items
+    only = next(iter(market.days)) if len(market.days) == 1 else None
+    for (line, row), published in zip(rows, moments(stamps, path, market.settings.date_order), strict=True):
+        if isinstance(row, Unreadable):
+            yield source, RawRecord(line, fault=row.cause), None
+        elif not (ticker := plain_ticker(str(row.get("ticker", only) or ""))) or published is None:
+            yield source, RawRecord(line, fault="the time is not a date" if ticker else "the item has no ticker"), None
+        else:
+            text = join_openings([str(row[key]) for key in ("title", "text") if row.get(key)])
+            # The second text makes the item a dialogue, and the time part of its id. The label takes its place.
+            texts = (f"[{ticker}] {text}", published.isoformat()) if text.strip() else ("", "")
+            yield source, RawRecord(line, (USER, ASSISTANT), texts), market.move_after(ticker, published)
 
 
 def _stamp(row: dict[str, object]) -> str:
     """The day and the time of day may stand in two columns."""
-    day, time = (str(row.get(key) or "") for key in ("date", "time"))
-    return (
-        time if not day or re.search("[0-9]{4}", time.partition("+")[0]) else f"{day.removesuffix(' 00:00:00')} {time}"
-    )
+    day, time = str(row.get("date") or ""), str(row.get("time") or "")
+    whole = not day or re.search("[0-9]{4}", time.partition("+")[0])
+    return time if whole else f"{day.removesuffix(' 00:00:00')} {time}"

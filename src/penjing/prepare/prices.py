@@ -1,9 +1,10 @@
 """Label news by the price move after its publication."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
+from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -68,9 +69,10 @@ class Move(NamedTuple):
     label: str
 
 
-def plain_ticker(ticker: object) -> str:
+@lru_cache(maxsize=1 << 16)
+def plain_ticker(ticker: str) -> str:
     """One spelling for 000001, 1, 1.0, sz000001 and 000001.SZ; and for aapl and $AAPL."""
-    text = str(ticker or "").strip(" '$=\"").upper()
+    text = ticker.strip(" '$=\"").upper()
     found = re.fullmatch(r"(S[HZ]|BJ|HK)?\.?([0-9]+)(?:\.0|\.([A-Z]{2,4}))?", text)
     if not found:
         return text
@@ -88,6 +90,7 @@ def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, lis
         rows = list(named_rows(path, _COLUMNS, ("date", "open", "close")))
         if bad := next(((line, row) for line, row in rows if isinstance(row, Unreadable)), None):
             raise InputError(f"{path}:{bad[0]}: {bad[1].cause}.")
+        stem = Path(path.name.removesuffix(".gz").removesuffix(".zst")).stem
         comma = decimal_comma([row[key] for _, row in rows for key in ("open", "close")])
         for (line, row), when in zip(
             rows, moments([row["date"] for _, row in rows], path, settings.date_order), strict=True
@@ -97,10 +100,7 @@ def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, lis
                 continue
             if when is None:
                 raise InputError(f"{path}:{line}: '{str(row['date'])[:30]}' is not a date.")
-            ticker, factor = (
-                plain_ticker(row.get("ticker") or Path(path.name.removesuffix(".gz").removesuffix(".zst")).stem),
-                (adjusted or last) / last,
-            )
+            ticker, factor = plain_ticker(str(row.get("ticker") or stem)), (adjusted or last) / last
             day = Day(_session(when, settings.zone(ticker)), first * factor, last * factor)
             if days.setdefault(ticker, {}).setdefault(day.date, day) != day:
                 raise InputError(f"{path}:{line}: a second, different price for {ticker} on {day.date}.")
@@ -112,15 +112,25 @@ def _session(when: datetime, zone: ZoneInfo) -> date:
     return (when if when.tzinfo is None or when.time() == time() else when.astimezone(zone)).date()
 
 
-def move_after(ticker: str, published: datetime, days: Sequence[Day], settings: PriceSettings) -> Move | None:
-    """From the first open strictly after publication. None if the prices are missing or too far apart."""
-    zone = settings.zone(ticker)
-    local = published.astimezone(zone).replace(tzinfo=None) if published.tzinfo else published
-    first = bisect_right(days, local, key=lambda day: datetime.combine(day.date, settings.opens))
-    window = days[first : first + settings.horizon]
-    waits = [(later - earlier).days for earlier, later in pairwise([local.date(), *(day.date for day in window)])]
-    if len(window) < settings.horizon or max(waits) > settings.max_gap_days:
-        return None
-    change = round(window[-1].close / window[0].open - 1, 10)
-    label = "flat" if abs(change) <= settings.threshold else "up" if change > 0 else "down"
-    return Move(local.date(), window[0].date, window[-1].date, change, label)
+class Market:
+    """The tickers' trading days, and the moves that follow from them."""
+
+    def __init__(self, days: Mapping[str, Sequence[Day]], settings: PriceSettings) -> None:
+        self.days, self.settings = days, settings
+        self._zone, self._move = cache(settings.zone), cache(self._work_out)  # Most items share their day with others.
+
+    def move_after(self, ticker: str, published: datetime) -> Move | None:
+        """From the first open strictly after publication. None if the prices are missing or too far apart."""
+        local = published.astimezone(self._zone(ticker)) if published.tzinfo else published
+        return self._move(ticker, local.date(), local.time() < self.settings.opens)
+
+    def _work_out(self, ticker: str, published: date, before_the_open: bool) -> Move | None:
+        days, settings = self.days.get(ticker, ()), self.settings
+        first = (bisect_left if before_the_open else bisect_right)(days, published, key=lambda day: day.date)
+        window = days[first : first + settings.horizon]
+        waits = [(later - earlier).days for earlier, later in pairwise([published, *(day.date for day in window)])]
+        if len(window) < settings.horizon or max(waits) > settings.max_gap_days:
+            return None
+        change = round(window[-1].close / window[0].open - 1, 10)
+        label = "flat" if abs(change) <= settings.threshold else "up" if change > 0 else "down"
+        return Move(published, window[0].date, window[-1].date, change, label)

@@ -8,13 +8,15 @@ import polars as pl
 
 from penjing.core.errors import InputError
 from penjing.core.records import SPEAKERS, Reason
-from penjing.curation.ledger import final_turns, ledger_shards, scan_ledger
+from penjing.curation.ledger import final_turns, scan_ledger
 from penjing.report.page import clip
-from penjing.text.fold import fold, fold_text
+from penjing.text.fold import unfolded_pattern
 from penjing.text.mask import mask_text
 from penjing.text.packs import Packs
 
 _MOST = 5
+_MOST_CHARACTERS = 2000
+"""A longer quotation is looked for by its opening."""
 
 
 def find_records(folder: Path, query: str, packs: Packs) -> tuple[list[dict[str, Any]], int]:
@@ -36,12 +38,9 @@ def find_records(folder: Path, query: str, packs: Packs) -> tuple[list[dict[str,
         found = before.filter(pl.col("line") == pl.col("line").max().over("source")).collect()["id"].to_list()
     if not found and query:
         # The ledger holds masked text, so a quotation from the original is masked before it is looked for.
-        text = fold_text(mask_text(query, packs))
-        for shard in ledger_shards(folder):
-            said = shard.select(
-                pl.col("original").list.concat(pl.col("proposed").fill_null([])).list.join("\n")
-            ).to_series()
-            found += shard["id"].filter(fold(said).str.contains(text, literal=True)).to_list()
+        pattern = unfolded_pattern(mask_text(query, packs)[:_MOST_CHARACTERS])
+        said = pl.col("original").list.concat(pl.col("proposed").fill_null([])).list.join("\n")
+        found = ledger.filter(said.str.contains(pattern)).select("id").collect(engine="streaming")["id"].to_list()
     if not found:
         raise InputError(f"{folder}: no record matches. Give an id, a FILE:LINE, or a few words of its text.")
     rows = ledger.filter(pl.col("id").is_in(found[:_MOST])).with_columns(final=final_turns()).collect().to_dicts()

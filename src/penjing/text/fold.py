@@ -20,7 +20,8 @@ _BY_HAND = {"著": "着", "妳": "你", "’": "'", "‘": "'", "“": '"', "”
 
 
 @cache
-def _table(keep_case: bool) -> CodePoints:
+def fold_table(keep_case: bool) -> CodePoints:
+    """What each code point folds to."""
     table = np.arange(0x110000, dtype=np.uint32)
     # Only these ranges: NFKC over the rest would turn 10⁹ into 109 and ① into 1.
     for point in (
@@ -45,25 +46,26 @@ def _decode(text: str) -> CodePoints:
     return np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
 
 
-def code_points(texts: pl.Series) -> tuple[CodePoints, NDArray[np.int64]]:
-    """All the texts' characters in one array, and the offsets at which each text starts and the last one ends."""
-    offsets = np.zeros(len(texts) + 1, dtype=np.int64)
-    np.cumsum(texts.str.len_chars().fill_null(0).to_numpy(), out=offsets[1:])
-    return _decode(texts.str.join("").item()), offsets
-
-
-def fold_points(points: CodePoints) -> CodePoints:
-    return _table(False).take(points)
-
-
 def fold_text(text: str, keep_case: bool = False) -> str:
-    return _table(keep_case).take(_decode(text)).tobytes().decode("utf-32-le")
+    return fold_table(keep_case).take(_decode(text)).tobytes().decode("utf-32-le")
 
 
 def fold_script(pattern: str) -> str:
     """Fold the Chinese characters alone, as suits a pattern for folded text."""
     points = _decode(pattern)
-    return np.where((points >= 0x3400) & (points < 0xA000), fold_points(points), points).tobytes().decode("utf-32-le")
+    return (
+        np.where((points >= 0x3400) & (points < 0xA000), fold_table(False).take(points), points)
+        .tobytes()
+        .decode("utf-32-le")
+    )
+
+
+def unfolded_pattern(text: str) -> str:
+    """A pattern for Polars that finds whatever folds as `text` does, so that a large column need not be folded."""
+    table, wanted = fold_table(False), _decode(fold_text(text))
+    alike = np.flatnonzero(np.isin(table, wanted))
+    classes = ("".join(rf"\x{{{other:x}}}" for other in alike[table[alike] == point]) for point in wanted)
+    return "".join(f"[{members}]" for members in classes)
 
 
 def fold(texts: pl.Series, keep_case: bool = False) -> pl.Series:

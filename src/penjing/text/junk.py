@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from penjing.text.fold import CodePoints, code_points, fold_points
-from penjing.text.units import Offsets, compiled
+from penjing.text.fold import CodePoints, fold_table
+from penjing.text.units import Offsets, code_points, compiled
 
 _OTHER, _DIGIT, _LATIN, _LETTER, _RARE, _BROKEN, _ACCENTED = range(7)
 # The letters that usually follow each letter. Of English letter pairs about 3% are not here, and of random ones 60%.
@@ -23,8 +23,7 @@ _KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 
 def junk_share(texts: pl.Series) -> NDArray[np.float32]:
     """For each text, from 0 to 1: how much of it is not language."""
-    points, offsets = code_points(texts)
-    return _junk_share(points, fold_points(points), offsets, _kinds(), _pairs())
+    return _junk_share(*code_points(texts, folded=False), _kinds(), _pairs())
 
 
 @cache
@@ -40,7 +39,7 @@ def _kinds() -> NDArray[np.uint8]:
     kinds[[*map(ord, "锟烫屯")]] = _RARE
     kinds[ord("0") : ord("9") + 1] = _DIGIT
     kinds[ord("a") : ord("z") + 1] = _LATIN
-    return kinds
+    return kinds[fold_table(False)]
 
 
 @cache
@@ -57,7 +56,7 @@ def _pairs() -> NDArray[np.uint8]:
 
 @compiled
 def _junk_share(
-    points: CodePoints, folded: CodePoints, offsets: Offsets, kinds: NDArray[np.uint8], pairs: NDArray[np.uint8]
+    points: CodePoints, offsets: Offsets, kinds: NDArray[np.uint8], pairs: NDArray[np.uint8]
 ) -> NDArray[np.float32]:
     shares = np.zeros(len(offsets) - 1, dtype=np.float32)
     for text in range(len(shares)):
@@ -65,7 +64,7 @@ def _junk_share(
         counts = np.zeros(7, dtype=np.int64)
         mashed = paired = misread = slide = 0
         for position in range(start, end):
-            counts[kinds[folded[position]]] += 1
+            counts[kinds[points[position]]] += 1
             if position == start:
                 continue
             before, point = points[position - 1], points[position]

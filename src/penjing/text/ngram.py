@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from penjing.text.fold import CodePoints, code_points, fold_points
-from penjing.text.units import Offsets, compiled, mix
+from penjing.text.fold import CodePoints
+from penjing.text.units import Offsets, code_points, compiled, mix
 
 FOLDS = 4
 MOST_CHARACTERS = 1_200_000
@@ -25,16 +25,17 @@ def fit_ngrams(texts: pl.Series, folds: Folds, order: int) -> Counts:
     """For each slot and fold, how often the *other* folds have that n-gram. Slot 0 holds their sizes."""
     points, offsets = code_points(texts)
     counts = np.zeros((1 << min(max(len(points).bit_length() + 2, 16), 22), FOLDS), dtype=np.uint16)
-    _count(fold_points(points), offsets, folds, order, counts)
+    _count(points, offsets, folds, order, counts)
     sizes = np.bincount(folds, weights=np.diff(offsets), minlength=FOLDS)
     counts[0] = (sizes.sum() - sizes) // _COUNT_STEP
     return counts
 
 
 def score_ngrams(texts: pl.Series, folds: Folds, order: int, counts: Counts) -> NDArray[np.float64]:
-    """For each text, the nats that its characters cost in all."""
+    """Two rows: the nats that each text's characters cost in all, and the same when it is read backwards."""
     points, offsets = code_points(texts)
-    return _score(fold_points(points), offsets, folds, order, counts)
+    backwards = _score(points[::-1].copy(), offsets[-1] - offsets[::-1], folds[::-1].copy(), order, counts)
+    return np.stack([_score(points, offsets, folds.copy(), order, counts), backwards[::-1]])
 
 
 @compiled
@@ -76,6 +77,10 @@ def _score(points: CodePoints, offsets: Offsets, folds: Folds, order: int, count
                 chances[position] = (count + _SMOOTHING * chances[position]) / (contexts[position] + _SMOOTHING)
             contexts, seen = seen, contexts
             contexts[0] = 0
-        for chance in chances:
-            nats[text] -= np.log(chance)
+        product = 1.0
+        for chance in chances:  # A logarithm is slow, so it is taken only before the product could underflow.
+            if product < 1e-200:
+                nats[text], product = nats[text] - np.log(product), 1.0
+            product *= float(chance)
+        nats[text] -= np.log(product)
     return nats

@@ -1,6 +1,7 @@
 """Text as arrays of hashed *units*: a Chinese character, or a word or number in any other script.
 
-The hashes are our own, so they may be stored: Polars' change between versions.
+The hashes are our own, so they may be stored: Polars' change between versions. Large arrays are made by NumPy, which
+asks for huge pages, and filled by the compiled loops.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from penjing.text.fold import CodePoints, code_points, fold_points
+from penjing.text.fold import CodePoints, fold_table
 
 Hashes = NDArray[np.uint64]
 Offsets = NDArray[np.int64]
@@ -40,15 +41,27 @@ class Units(NamedTuple):
         return self.hashes[self.offsets[text] : self.offsets[text + 1]]
 
 
+def code_points(texts: pl.Series, folded: bool = True) -> tuple[CodePoints, Offsets]:
+    """All the texts' characters in one array, and the offsets at which each text starts and the last one ends."""
+    texts, offsets = texts.fill_null(""), np.zeros(len(texts) + 1, dtype=np.int64)
+    np.cumsum(texts.str.len_chars().to_numpy(), out=offsets[1:])
+    joined = texts.to_arrow(compat_level=pl.CompatLevel.oldest()).buffers()[2]  # That layout is a fresh, unbroken copy.
+    points = np.empty(offsets[-1], dtype=np.uint32)
+    _decode(np.frombuffer(joined, np.uint8), fold_table(False), folded, points)
+    return points, offsets
+
+
 def units(texts: pl.Series, *, marks: bool = False, stem: int = 1 << 30) -> Units:
     """Fold and split. With `marks`, punctuation and symbols are units too. Words are cut to `stem` letters."""
     points, offsets = code_points(texts)
-    return Units(*_split(fold_points(points), offsets, marks, stem))
+    hashes = np.empty(len(points), dtype=np.uint64)
+    return Units(*_split(points, offsets, marks, stem, hashes))
 
 
 def shingles(text: Units, width: int) -> Units:
     """Each run of `width` units as one hash. A shorter text is one shingle, and an empty one has none."""
-    return Units(*_shingles(text.hashes, text.offsets, width))
+    most = np.maximum(text.counts - width + 1, text.counts > 0).sum()
+    return Units(*_shingles(text.hashes, text.offsets, width, np.empty(most, dtype=np.uint64)))
 
 
 def sequence_hash(text: Units) -> Hashes:
@@ -71,8 +84,23 @@ def mix(state: np.uint64, value: np.uint64) -> np.uint64:
 
 
 @compiled
-def _split(points: CodePoints, offsets: Offsets, marks: bool, stem: int) -> tuple[Hashes, Offsets]:
-    hashes = np.empty(len(points), dtype=np.uint64)
+def _decode(utf8: NDArray[np.uint8], table: CodePoints, folded: bool, points: CodePoints) -> None:
+    """Going through a Python string would copy the text three times, and hold the interpreter lock."""
+    place = 0
+    for number in range(len(points)):
+        point = np.int64(utf8[place])
+        place += 1
+        if point >= 0x80:
+            more = 1 if point < 0xE0 else 2 if point < 0xF0 else 3
+            point &= 0x3F >> more
+            for _ in range(more):
+                point = point << 6 | utf8[place] & 0x3F
+                place += 1
+        points[number] = table[point] if folded else point
+
+
+@compiled
+def _split(points: CodePoints, offsets: Offsets, marks: bool, stem: int, hashes: Hashes) -> tuple[Hashes, Offsets]:
     ends = np.zeros(len(offsets), dtype=np.int64)
     count = 0
     for text in range(len(offsets) - 1):
@@ -95,8 +123,7 @@ def _split(points: CodePoints, offsets: Offsets, marks: bool, stem: int) -> tupl
 
 
 @compiled
-def _shingles(hashes: Hashes, offsets: Offsets, width: int) -> tuple[Hashes, Offsets]:
-    result = np.empty(len(hashes), dtype=np.uint64)
+def _shingles(hashes: Hashes, offsets: Offsets, width: int, result: Hashes) -> tuple[Hashes, Offsets]:
     ends = np.zeros(len(offsets), dtype=np.int64)
     count = 0
     for text in range(len(offsets) - 1):

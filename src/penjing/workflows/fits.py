@@ -1,5 +1,6 @@
 """Ratings from a file of matches, and a scaling law from a table of runs."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,11 @@ def rate(matches: StrPath, *, settings: Overrides | None = None) -> dict[str, An
     """
     chosen, played = RateSettings.resolve(settings), []
     for line, row in _rows(Path(matches), _MATCH_COLUMNS, ("a", "b", "winner")):
-        a, b, winner = (str(row[key] or "").strip() for key in _MATCH_COLUMNS)
-        if winner.lower() not in _SCORES or a == b or not (a and b):
+        if not (match := _match(str(row["a"] or ""), str(row["b"] or ""), str(row["winner"]))):
             raise InputError(
                 f'{matches}:{line}: a match needs two different models, and a winner of "a", "b" or "tie".'
             )
-        played.append(Match(a, b, _SCORES[winner.lower()]))
+        played.append(match)
     return {"ratings": rate_matches(played, chosen), "matches": len(played)}
 
 
@@ -53,6 +53,12 @@ def fit_scaling(runs: StrPath, *, settings: Overrides | None = None) -> dict[str
             raise InputError(f"{runs}:{line}: a run needs positive numbers for parameters, tokens (or FLOPs) and loss.")
         table.append((size, tokens or flops / (6 * size), loss))
     return fit_law(np.array(table), chosen)
+
+
+@lru_cache(maxsize=1 << 16)
+def _match(a: str, b: str, winner: str) -> Match | None:
+    a, b, score = a.strip(), b.strip(), _SCORES.get(winner.strip().lower())
+    return Match(a, b, score) if a and b and a != b and score is not None else None
 
 
 def _rows(path: Path, names: dict[str, str], required: tuple[str, ...]) -> list[tuple[int, Any]]:

@@ -1,24 +1,19 @@
-"""Train or extend a tokenizer, and tokenise sources with one."""
+"""Train or extend a tokenizer."""
 
 from collections.abc import Sequence
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any
 
 import polars as pl
-import torch
+from transformers import PreTrainedTokenizerFast
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath, claim, finish, update_manifest
-from penjing.core.progress import progress, say
-from penjing.core.settings import Overrides, fingerprint
-from penjing.models import architectures
+from penjing.core.folder import StrPath, claim, finish
+from penjing.core.progress import say
+from penjing.core.settings import Overrides
 from penjing.models import tokenizer as tokenizers
-from penjing.models.load import Tokenizer, load_model, load_tokenizer
 from penjing.models.names import check_not_needed, local_name
 from penjing.text.split import language
-from penjing.train.run import save_model
-from penjing.train.shards import write_tokens
 from penjing.workflows.curation import Inputs
 from penjing.workflows.data import MODEL, Data, ReadingSettings, open_sources, text_of
 
@@ -31,7 +26,7 @@ def train_tokenizer(
     """Train a SentencePiece BPE tokenizer for Chinese and English, which `AutoTokenizer` loads."""
     sources = open_sources(inputs, ReadingSettings.resolve(settings).read)
     with claim(output, "tokenizer") as folder:
-        trained = tokenizers.train_tokenizer(_sample(sources), vocab_size)
+        trained = tokenizers.train_tokenizer(sample_texts(sources), vocab_size)
         if len(trained) < vocab_size:
             say(f"The text holds only {len(trained):,} different tokens. Give more text for {vocab_size:,}.")
         trained.save_pretrained(folder)
@@ -42,6 +37,12 @@ def extend_tokenizer(
     inputs: Inputs, output: StrPath, *, model: StrPath, add: int, settings: Overrides | None = None
 ) -> dict[str, Any]:
     """Add Chinese tokens to an English model, and write the resized model. English is tokenised as before."""
+    import torch
+
+    from penjing.models import extension
+    from penjing.models.load import load_model, load_tokenizer
+    from penjing.train.run import save_model
+
     if add < 1:
         raise InputError(f"--add {add}: give the number of tokens to add, such as 8000.")
     chosen, base = ReadingSettings.resolve(settings), local_name(model)
@@ -49,7 +50,7 @@ def extend_tokenizer(
     check_not_needed(output, base)
     with claim(output, MODEL) as folder:
         old, weights = load_tokenizer(base), load_model(base, torch.float32)
-        new = tokenizers.extend_tokenizer(old, weights, _sample(sources), add)
+        new = extension.extend_tokenizer(old, weights, sample_texts(sources), add)
         save_model(weights, new, folder)
         summary = {
             "vocab_size": len(new),
@@ -60,33 +61,7 @@ def extend_tokenizer(
         return finish(folder, summary, method="vocabulary extension", base=base, data={}, recipe=None)
 
 
-def fitting_tokenizer(sources: Sequence[Data], parameters: int, work: Path) -> Tokenizer:
-    size = architectures.fitting_vocabulary(parameters)
-    folder = work / f"tokenizer-{fingerprint(size, [source.fingerprint for source in sources])}"
-    if not (folder / "manifest.json").exists():
-        say(f"Training a tokenizer of {size:,} tokens.")
-        tokenizers.train_tokenizer(_sample(sources, size * 600), size).save_pretrained(folder)
-        update_manifest(folder, kind="tokenizer")
-    return load_tokenizer(str(folder))
-
-
-def token_files(sources: Sequence[Data], tokenizer: Tokenizer, work: Path) -> dict[str, tuple[Path, Path]]:
-    files, vocabulary = {}, fingerprint(tokenizer.backend_tokenizer.to_str(), tokenizer.chat_template)
-    with progress("tokenise", len(sources), "sources") as advance:
-        for source in sources:
-            stem = work / fingerprint(source.fingerprint, vocabulary)
-            train, valid = files[source.name] = stem.with_suffix(".train"), stem.with_suffix(".valid")
-            if not valid.exists():
-                small = None in (next(source.valid(), None), next(source.train(), None))
-                for records, path in zip(
-                    source.split() if small else (source.train(), source.valid()), (train, valid), strict=True
-                ):
-                    write_tokens(records, tokenizer, path)
-            advance()
-    return files
-
-
-def _sample(sources: Sequence[Data], characters: int = _TOKENIZER_CHARACTERS) -> list[str]:
+def sample_texts(sources: Sequence[Data], characters: int = _TOKENIZER_CHARACTERS) -> list[str]:
     """An equal share from each source, thinned evenly from its first record to its last."""
     texts: list[str] = []
     for source in sources:
@@ -102,7 +77,7 @@ def _sample(sources: Sequence[Data], characters: int = _TOKENIZER_CHARACTERS) ->
     return texts
 
 
-def _compression(tokenizer: Tokenizer, sources: Sequence[Data]) -> dict[str, float]:
+def _compression(tokenizer: PreTrainedTokenizerFast, sources: Sequence[Data]) -> dict[str, float]:
     """Bytes per token by language, on held-out records where there are any."""
     records = chain.from_iterable(
         list(islice(source.valid(), 500)) or islice(source.train(), 500) for source in sources

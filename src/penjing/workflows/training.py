@@ -25,6 +25,7 @@ from penjing.train.parallel import leader_first, rank
 from penjing.train.pretraining import pretrain_on
 from penjing.train.settings import TrainSettings
 from penjing.train.tuning import tune
+from penjing.workflows.corpus import fitting_tokenizer, token_files
 from penjing.workflows.curation import Inputs
 from penjing.workflows.data import (
     MODEL,
@@ -35,7 +36,6 @@ from penjing.workflows.data import (
     open_sources,
     question_of,
 )
-from penjing.workflows.tokenizers import fitting_tokenizer, token_files
 
 
 class TrainingSettings(ReadingSettings):

@@ -17,8 +17,8 @@ from penjing.prepare.mix import Mix
 from penjing.train.pretraining import pretrain_on
 from penjing.train.settings import TrainSettings
 from penjing.train.tuning import tune
+from penjing.workflows.corpus import fitting_tokenizer, token_files
 from penjing.workflows.data import Data, Record, open_data, open_sources
-from penjing.workflows.tokenizers import fitting_tokenizer, token_files
 from penjing.workflows.training import TrainingSettings
 
 Measure = Callable[[Figures, LocalGenerator], Figures]

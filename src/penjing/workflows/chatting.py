@@ -1,26 +1,21 @@
-"""Use a model: chat with it, or export it for other runtimes."""
+"""Chat with a model, behind the risk check."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import polars as pl
-import torch
 from pydantic import Field
 
-from penjing.core.folder import StrPath, claim, finish, read_manifest, write_text
+from penjing.core.folder import StrPath, read_manifest
 from penjing.core.records import Message, as_messages
 from penjing.core.settings import Overrides, Settings
 from penjing.curation.recipe import Recipe, load_recipe
 from penjing.models.generate import generator
-from penjing.models.load import load_config, load_model, load_tokenizer
-from penjing.models.names import check_not_needed, is_remote, local_name
-from penjing.report.model_card import model_card
+from penjing.models.names import is_remote, local_name
 from penjing.text.assess import emergency_reply, guarded
 from penjing.text.clean import CleanSettings, clean
 from penjing.text.mask import mask_text
 from penjing.text.split import language
-from penjing.train.run import save_model
 
 
 class ChatSettings(Settings):
@@ -67,26 +62,3 @@ def chat(model: StrPath, *, recipe: StrPath | None = None, settings: Overrides |
     """
     own = None if recipe or is_remote(model) else read_manifest(Path(local_name(model))).get("recipe")
     return Chat(model, Recipe.resolve(own) if own else load_recipe(recipe or "medical"), ChatSettings.resolve(settings))
-
-
-def export(model: StrPath, output: StrPath, *, gguf: bool = False, settings: Overrides | None = None) -> dict[str, Any]:
-    """Write the merged model with its chat template, stop tokens and a model card; with `gguf`, for llama.cpp too."""
-    from penjing.models.gguf_file import check_gguf, write_gguf
-
-    Settings.resolve(settings)
-    name = local_name(model)
-    check_not_needed(output, name)
-    tokenizer, manifest = load_tokenizer(name), read_manifest(Path(name))
-    if gguf:
-        check_gguf(load_config(name), tokenizer)
-    with claim(output, "export") as folder:
-        merged = load_model(name, torch.float32)  # In bf16, much of a small adapter would be rounded away.
-        for stale in ("model.gguf", "Modelfile"):
-            (folder / stale).unlink(missing_ok=True)
-        save_model(merged, tokenizer, folder)
-        write_text(folder / "README.md", model_card(name, merged.num_parameters()))
-        recipe = manifest.get("recipe")
-        file = write_gguf(merged, tokenizer, folder, recipe and recipe["system"]["en"]) if gguf else None
-        return finish(
-            folder, {"parameters": merged.num_parameters(), "gguf": file and str(file)}, base=name, recipe=recipe
-        )
