@@ -19,8 +19,8 @@ from penjing.models.load import load_model
 from penjing.models.names import SMALL_MODEL
 from penjing.models.score import example_losses, local_scorer
 from penjing.train.shards import Shard
+from penjing.workflows.corpus import fitting_tokenizer, token_files
 from penjing.workflows.data import open_data, open_sources, text_of
-from penjing.workflows.tokenizers import fitting_tokenizer, token_files
 
 BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 PEER_SECONDS, TRIAL_STEPS = 900, 10
