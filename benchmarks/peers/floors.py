@@ -43,7 +43,10 @@ def join_prices(posts, prices, output):
     )
     items = pl.read_ndjson(posts).with_columns(Date=day).sort("Date")
     items = items.with_columns(mask(items["text"], load_packs(["privacy"])))
-    items.join_asof(quotes, on="Date", by="ticker", strategy="forward", check_sortedness=False).write_ndjson(output)
+    items = items.with_columns(first=pl.col("text").is_first_distinct())
+    ledger = items.join_asof(quotes, on="Date", by="ticker", strategy="forward", check_sortedness=False)
+    ledger.write_parquet(f"{output}.parquet")
+    ledger.write_ndjson(output)
 
 
 def bradley_terry(matches):

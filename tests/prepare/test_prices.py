@@ -9,6 +9,7 @@ import penjing
 from penjing.prepare.prices import Day, Market, PriceSettings
 
 DAYS = [day for n in range(120) if (day := date(2024, 2, 1) + timedelta(n)).weekday() < 5]
+QUESTION = "How did the price move next? Answer up, down or flat."
 CLOSES = {day: (10.5, 9.5, 10.0)[n % 3] for n, day in enumerate(DAYS)}
 
 
@@ -89,6 +90,17 @@ def test_the_folder_is_split_by_date_balanced_and_accounted_for(labelled):
         .ledger.select("id", "route", "evidence")
         .equals(curated.ledger.select("id", "route", "evidence"))
     )
+
+
+def test_news_is_masked_and_a_repost_yields_to_the_first(write, tmp_path, opened):
+    text, prices = "Call 415-555-0134 on the merger", write("date,open,close\n2024-02-02,1,2\n2024-02-05,2,1", "A.csv")
+    news = write(f"time,text\n2024-02-02 15:00,{text}\n2024-02-02 08:00,{text}\n2024-02-02 08:00,", "n.csv")
+    penjing.label_prices([write("time,text", "none.csv"), news], tmp_path / "out", prices=prices)
+    curated = opened(tmp_path / "out")
+    assert curated["reason"] == ["exact_duplicate", None, "empty"]
+    assert curated["original"][1] == [f"[A] Call [PHONE] on the merger\n{QUESTION}", "up"]
+    with pytest.raises(penjing.InputError, match="no item has a text, and a price"):
+        penjing.label_prices(write("time,text\n2024-02-02 08:00,", "blank.csv"), tmp_path / "blank", prices=prices)
 
 
 def test_an_ambiguous_date_is_not_guessed(write, tmp_path):

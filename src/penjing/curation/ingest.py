@@ -119,15 +119,15 @@ def build_records(shard: Sequence[tuple[str, RawRecord]], packs: Packs, settings
     lines, speakers, texts, faults, urls, _, link_characters = zip(*raws, strict=True)
     records = pl.DataFrame(
         {
-            "source": _strings(sources),
+            "source": strings(sources),
             "line": pl.Series(lines, dtype=pl.Int64),
-            "digest": [_digest(raw) for raw in raws],
+            "digest": [_record_digest(raw) for raw in raws],
             "document": [tuple(who) == (DOCUMENT,) for who in speakers],
-            "site": _strings([_site(url) for url in urls]),
+            "site": strings([_site(url) for url in urls]),
             "link_characters": pl.Series(link_characters, dtype=pl.UInt32),
-            "fault": mask(clean(_strings(faults).fill_null(""), packs, settings), packs)["text"].replace("", None)
+            "fault": mask(clean(strings(faults).fill_null(""), packs, settings), packs)["text"].replace("", None)
             if any(faults)
-            else _strings(faults),
+            else strings(faults),
         }
     ).with_columns(site=pl.coalesce("site", pl.col("source").str.replace(r"[^/\\]*$", "")).hash())
     owners = pl.int_range(len(raws), dtype=pl.UInt32, eager=True).repeat_by(pl.Series([*map(len, texts)])).explode()
@@ -135,7 +135,7 @@ def build_records(shard: Sequence[tuple[str, RawRecord]], packs: Packs, settings
         {
             "record": owners,
             "speaker": pl.Series(list(chain.from_iterable(speakers)), dtype=pl.UInt8),
-            "text": clean(_strings(list(chain.from_iterable(texts))), packs, settings),
+            "text": clean(strings(list(chain.from_iterable(texts))), packs, settings),
         }
     )
     records = records.hstack(per_record(_turns(said.filter(pl.col("text") != ""), packs), len(raws)))
@@ -180,16 +180,20 @@ def _turns(said: pl.DataFrame, packs: Packs) -> pl.DataFrame:
     return records.with_columns(notes=listed.list.drop_nulls()).drop("merged", "early")
 
 
-def _strings(values: Sequence[str | None]) -> pl.Series:
+def strings(values: Sequence[str | None]) -> pl.Series:
     try:
         return pl.Series(values, dtype=pl.String)
     except (UnicodeEncodeError, TypeError):  # Half of an emoji, as an escape in JSON.
         return pl.Series([value and value.encode(errors="ignore").decode() for value in values], dtype=pl.String)
 
 
-def _digest(raw: RawRecord) -> str:
+def _record_digest(raw: RawRecord) -> str:
     """Of what the record says and nothing else, so that another format or encoding gives the same id."""
     said = "\0".join([f"{who}{text.strip()}" for who, text in zip(raw.speakers, raw.texts, strict=True) if text])
+    return digest(said)
+
+
+def digest(said: str) -> str:
     return hashlib.sha256(said.replace("\r\n", "\n").encode(errors="ignore")).hexdigest()[:16]
 
 

@@ -1,6 +1,7 @@
 """Write the five files and the ledger. They follow from the pipeline's verdicts and the reviewers' decisions alone."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -41,13 +42,17 @@ def publish(folder: Path, ledger: Iterable[pl.DataFrame], recipe: Recipe) -> Non
             for route in Route
         }
         scratch, writer = stack.enter_context(atomic(folder / LEDGER)), None
+        aside = stack.enter_context(ThreadPoolExecutor(1))
         for shard in ledger:
             shard = _decided(shard, reviews)
             table = shard.to_arrow(compat_level=pl.CompatLevel.oldest())
             writer = writer or stack.enter_context(pq.ParquetWriter(scratch, table.schema, compression="zstd"))
-            writer.write_table(table)
-            for route, file in files.items():
-                file.write(_lines(shard.filter(route=route.value), route))
+            writing = aside.submit(writer.write_table, table)
+            try:
+                for route, file in files.items():
+                    file.write(_lines(shard.filter(route=route.value), route))
+            finally:
+                writing.result()
     write_copies(folder, recipe.output.copies)
     update_manifest(folder, decisions_applied=log[-1].number if log else 0)
 

@@ -104,6 +104,8 @@ def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, lis
             day = Day(_session(when, settings.zone(ticker)), first * factor, last * factor)
             if days.setdefault(ticker, {}).setdefault(day.date, day) != day:
                 raise InputError(f"{path}:{line}: a second, different price for {ticker} on {day.date}.")
+    if not days:
+        raise InputError(f"{paths[0]}: no row has both an open and a close.")
     return {ticker: sorted(by_date.values()) for ticker, by_date in days.items()}
 
 
