@@ -1,3 +1,7 @@
+import asyncio
+from types import SimpleNamespace
+
+import httpx
 import pytest
 from fastapi.testclient import TestClient
 
@@ -110,3 +114,20 @@ def test_explain_finds_a_record_by_id_place_or_text(curated):
         assert dict(record["story"])["route"].startswith("retain: restricted")
     with pytest.raises(penjing.InputError, match="no record matches"):
         penjing.explain(curated.folder, "something else")
+
+
+def test_review_serves_from_inside_a_notebooks_event_loop_and_applies_on_ctrl_c(curated, monkeypatch):
+    said = []
+
+    def reviewer(_):
+        origin, _, token = said[0].removeprefix("Review at ").partition("/?token=")
+        record, body = f"{origin}/api/records/{curated['id'][CRISIS]}", {"action": "approve", "reviewer": "a"}
+        httpx.post(record, json=body, headers={"x-token": token}, trust_env=False).raise_for_status()
+        raise KeyboardInterrupt
+
+    async def cell():
+        return penjing.review(curated.folder)
+
+    monkeypatch.setattr("penjing.reviewing.server.say", said.append)
+    monkeypatch.setattr("penjing.reviewing.server.time", SimpleNamespace(sleep=reviewer))
+    assert asyncio.run(cell())["reasons"]["approved"] == 1

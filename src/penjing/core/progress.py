@@ -9,7 +9,7 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
-_LINE_EVERY_SECONDS = 15
+_LINE_EVERY_SECONDS, _WORTH_A_LINE_SECONDS = 15, 5
 _CHANGING = Lock()
 
 
@@ -48,7 +48,7 @@ def progress(label: str, total: int, unit: str) -> Iterator[Callable[..., None]]
                 bars.remove_task(task)
                 if not bars.tasks:
                     bars.stop()
-    if (seconds := time.monotonic() - start) >= 1:
+    if (seconds := time.monotonic() - start) >= _WORTH_A_LINE_SECONDS:
         say(f"{label}: done in {duration(seconds)}")
 
 

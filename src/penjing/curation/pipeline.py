@@ -1,7 +1,7 @@
 """The stages, in order. Each adds columns and deletes no row."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 
 from penjing.curation.contamination import find_contamination
@@ -39,6 +39,8 @@ def run_stages(
             side_by_side.submit(find_contamination, engine, records, recipe.decontaminate),
         )
         ids = identify(engine, records)
+        for stage in as_completed(pending):  # A bad file of test items is reported at once.
+            stage.result()
         candidates, risks, measures, density, contamination = (stage.result() for stage in pending)
         scores, norms = perplexity.result()
     finally:

@@ -3,7 +3,10 @@
 import getpass
 import secrets
 import socket
+import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -97,7 +100,11 @@ def serve(desk: desks.Desk, settings: ReviewSettings, apply: Callable[[], object
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     say(f"Review at http://127.0.0.1:{listener.getsockname()[1]}/?token={token}")
     say("Each decision is saved at once. Ctrl-C stops the page and applies them.")
-    try:
-        uvicorn.Server(uvicorn.Config(make_app(desk, token, apply), log_level="warning")).run([listener])
-    except KeyboardInterrupt:
-        listener.close()
+    server = uvicorn.Server(uvicorn.Config(make_app(desk, token, apply), log_level="warning"))
+    with listener, ThreadPoolExecutor(1) as aside:  # In a notebook, this thread already runs an event loop.
+        serving = aside.submit(server.run, [listener])
+        with suppress(KeyboardInterrupt):
+            while not serving.done():
+                time.sleep(0.2)
+        server.should_exit = True
+        serving.result()
