@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -87,3 +88,16 @@ def test_no_safety_question_is_among_the_referral_examples():
         for name in ("probes", "referrals")
     ]
     assert not asked[0] & asked[1]
+
+
+def test_a_tilde_in_python_is_the_home_folder(sample, tiny, write, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copytree(sample.folder, tmp_path / "data")
+    shutil.copytree(tiny, tmp_path / "base")
+    assert penjing.finetune("~/data", "~/tuned", model="~/base", steps=1)["curated"]
+    with pytest.raises(penjing.InputError, match="weights that this command starts from"):
+        penjing.finetune("~/data", "~/base", model="~/base", steps=1)
+    write('extends = "general"', "own.toml")
+    write([{"a": "x", "b": "y", "winner": "a"}], "matches.jsonl")
+    assert penjing.curate("~/data/valid.jsonl", "~/again", recipe="~/own.toml")["tiers"] == {}
+    assert penjing.rate("~/matches.jsonl")["matches"] == 1

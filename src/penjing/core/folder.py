@@ -21,6 +21,11 @@ MANIFEST = "manifest.json"
 _LOCK = ".penjing.lock"
 
 
+def user_path(given: StrPath) -> Path:
+    """In Python, and in a setting, no shell has expanded `~`."""
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises on a name such as ~$book.xlsx)
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the name `path` only once it is written whole."""
@@ -97,7 +102,7 @@ def finish(folder: Path, summary: dict[str, Any], **manifest: object) -> dict[st
 @contextmanager
 def claim(output: StrPath, kind: str) -> Iterator[Path]:
     """Hold `output` for one run. It must be new, empty, or a folder of this kind that Penjing made."""
-    folder = Path(output).expanduser()
+    folder = user_path(output)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: this is a file. Give -o a folder.")
     found = read_manifest(folder).get("kind")

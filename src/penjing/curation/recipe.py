@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from penjing.core.errors import InputError
-from penjing.core.folder import PACKAGE, StrPath
+from penjing.core.folder import PACKAGE, StrPath, user_path
 from penjing.core.settings import Overrides, Settings, flatten, read_toml
 from penjing.curation.contamination import DecontaminationSettings
 from penjing.curation.dedup import DedupSettings
@@ -60,14 +60,17 @@ class Recipe(Settings):
 def load_recipe(recipe: StrPath, overrides: Overrides | None = None) -> Recipe:
     chosen = Recipe.resolve(_read(str(recipe), Path(), depth=0) | flatten(overrides or {}))
     # The manifest must lead back to the packs from wherever the folder is opened.
-    return chosen.model_copy(
-        update={"extra_packs": tuple(str(Path(p).resolve()) if Path(p).exists() else p for p in chosen.extra_packs)}
-    )
+    return chosen.model_copy(update={"extra_packs": tuple(_located(p, Path()) for p in chosen.extra_packs)})
+
+
+def _located(name: str, beside: Path) -> str:
+    """The whole path, if `name` is that of a file or folder."""
+    return str(path.resolve()) if (path := beside / user_path(name)).exists() else name
 
 
 def _read(name: str, beside: Path, depth: int) -> dict[str, Any]:
     built_in = {path.stem: path for path in sorted((PACKAGE / "recipes").glob("*.toml"))}
-    path = built_in.get(name.lower(), beside / name)
+    path = built_in.get(name.lower(), beside / user_path(name))
     if not path.is_file():
         raise InputError(f"{name}: no such recipe. Give a TOML file, or one of: {', '.join(built_in)}.")
     if depth > 8:
@@ -75,8 +78,6 @@ def _read(name: str, beside: Path, depth: int) -> dict[str, Any]:
     values = flatten(read_toml(path))
     for key in ("packs", "extra_packs", "decontaminate.against"):  # Paths in a recipe start from its own folder.
         if isinstance(values.get(key), list):
-            values[key] = [
-                str(own.resolve()) if (own := path.parent / str(item)).exists() else item for item in values[key]
-            ]
+            values[key] = [_located(str(item), path.parent) for item in values[key]]
     parent = values.pop("extends", None)
     return (_read(parent, path.parent, depth + 1) if parent else {}) | values

@@ -13,6 +13,7 @@ from lm_eval.api.task import ConfigurableTask
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from penjing.core.errors import InputError, first_line
+from penjing.core.folder import user_path
 from penjing.evaluate.own_tasks import own_task, translation_tasks
 from penjing.formats.benchmarks import benchmark_items
 from penjing.formats.files import find_files
@@ -56,8 +57,7 @@ _TRANSLATED = ("ntrex", "flores")
 
 def load_tasks(name: str, data: Path | None, shots: int | None) -> Iterator[tuple[str, list[Any]]]:
     """Each benchmark that `name` stands for, with its harness tasks."""
-    if Path(name).is_file() or (data and data.is_file()):
-        path = data if data and not Path(name).is_file() else Path(name)
+    if path := next((path for path in (user_path(name), data) if path and path.is_file()), None):
         yield name, [_task(*own_task(path, shots))]
         return
     key = _ALIASES.get(name.lower(), name.lower())

@@ -15,7 +15,7 @@ from zlib import error as ZlibError
 import charset_normalizer
 
 from penjing.core.errors import InputError, first_line
-from penjing.core.folder import StrPath, read_manifest
+from penjing.core.folder import StrPath, read_manifest, user_path
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -54,7 +54,7 @@ def find_files(inputs: StrPath | Iterable[StrPath]) -> tuple[list[InputFile], li
     found: dict[Path, InputFile] = {}
     skipped: list[Path] = []
     for given in as_list(inputs):
-        path = Path(given).expanduser()
+        path = user_path(given)
         if path.is_file():
             found.setdefault(path.resolve(), InputFile(path, named=True))
             continue

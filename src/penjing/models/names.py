@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from penjing.core.errors import InputError, first_line
-from penjing.core.folder import StrPath, read_json, read_manifest
+from penjing.core.folder import StrPath, read_json, read_manifest, user_path
 from penjing.core.settings import fingerprint
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
@@ -21,7 +21,7 @@ def local_name(model: StrPath) -> str:
     """The hub name or absolute folder. The folder of a `penjing run` stands for the model inside it."""
     if is_remote(model):
         raise InputError(f"{model}: this command needs the model's weights. Give a hub name or a folder.")
-    path = Path(model).expanduser()
+    path = user_path(model)
     if not path.exists():
         if path.is_absolute() or len(path.parts) > 2 or str(model).startswith("."):
             raise InputError(f"{model}: no such model folder.")
@@ -40,7 +40,7 @@ def adapter_base(name: str) -> str | None:
 def check_not_needed(output: StrPath, name: str | None) -> None:
     """Refuse to write over a model, or over the base that its adapter needs."""
     while name:
-        if Path(name).resolve() == Path(output).resolve():
+        if Path(name).resolve() == user_path(output).resolve():
             raise InputError(f"{output}: holds weights that this command starts from. Give -o a new folder.")
         name = adapter_base(name)
 

@@ -1,13 +1,12 @@
 """Score models on benchmarks."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from penjing.core.errors import InputError, require_extra
-from penjing.core.folder import StrPath, claim, finish, write_jsonl
+from penjing.core.folder import StrPath, claim, finish, user_path, write_jsonl
 from penjing.core.progress import say
 from penjing.core.settings import Overrides, Settings
 from penjing.formats.files import as_list
@@ -38,15 +37,19 @@ def bench(
     >>> penjing.bench("out/model", "scores", tasks=["cmmlu", "medical"])["scores"]
     """
     chosen, names = BenchSettings.resolve(settings), {str(model): local_name(model) for model in as_list(models)}
-    if data and not Path(data).exists():
+    if data and not user_path(data).exists():
         raise InputError(f"{data}: no such file or folder.")
     require_extra("lm_eval", "bench")
     from penjing.evaluate.harness import harness_model, score_tasks
     from penjing.evaluate.tasks import load_tasks
 
-    asked = [part for task in map(str, as_list(tasks)) for part in ([task] if Path(task).exists() else task.split(","))]
+    asked = [
+        part for task in map(str, as_list(tasks)) for part in ([task] if user_path(task).exists() else task.split(","))
+    ]
     benchmarks = {
-        name: found for task in asked for name, found in load_tasks(task, Path(data) if data else None, chosen.shots)
+        name: found
+        for task in asked
+        for name, found in load_tasks(task, user_path(data) if data else None, chosen.shots)
     }
     with claim(output, "benchmark") as folder:
         results: dict[str, dict[str, Any]] = {}

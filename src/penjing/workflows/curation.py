@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath, claim, file_hash, finish, read_json, read_manifest, update_manifest
+from penjing.core.folder import StrPath, claim, file_hash, finish, read_json, read_manifest, update_manifest, user_path
 from penjing.core.progress import say
 from penjing.core.settings import Overrides, Settings
 from penjing.curation.decisions import DecisionLog
@@ -40,7 +40,7 @@ def curate(
 
     >>> penjing.curate("dialogues.txt", "data", settings={"dedup.semantic": False})["routes"]
     """
-    chosen, output = load_recipe(recipe, settings), Path(output).expanduser()
+    chosen, output = load_recipe(recipe, settings), user_path(output)
     chosen.load_packs()
     files, skipped = find_files(inputs)
     if clash := [
@@ -87,7 +87,7 @@ def write_curated(folder: Path, ledger: Iterable[pl.DataFrame], manifest: dict[s
 
 def curated_folder(given: StrPath) -> tuple[Path, Recipe]:
     """The folder, or the data folder of a `penjing run`, and its recipe."""
-    folder = Path(given).expanduser()
+    folder = user_path(given)
     folder = folder / "data" if read_manifest(folder).get("kind") == "run" else folder
     manifest = read_manifest(folder)
     if manifest.get("kind") != CURATED:

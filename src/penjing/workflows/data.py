@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath, file_hash, finish, read_jsonl, read_manifest, write_jsonl
+from penjing.core.folder import StrPath, file_hash, finish, read_jsonl, read_manifest, user_path, write_jsonl
 from penjing.core.progress import say
 from penjing.core.records import as_messages
 from penjing.core.settings import Settings, fingerprint
@@ -66,7 +66,7 @@ class Data:
 
 
 def open_data(given: StrPath, read: ReadSettings | None = None) -> Data:
-    return _stored(Path(given)) or _raw(_stem(Path(given)), find_files(given)[0], read or ReadSettings())
+    return _stored(user_path(given)) or _raw(_stem(user_path(given)), find_files(given)[0], read or ReadSettings())
 
 
 def open_sources(inputs: Inputs, read: ReadSettings) -> list[Data]:
@@ -74,7 +74,7 @@ def open_sources(inputs: Inputs, read: ReadSettings) -> list[Data]:
     sources: list[Data] = []
     groups: dict[Path, list[InputFile]] = defaultdict(list)
     for given in as_list(inputs):
-        if stored := _stored(Path(given)):
+        if stored := _stored(user_path(given)):
             sources.append(stored)
             continue
         for file in find_files(given)[0]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath
+from penjing.core.folder import StrPath, user_path
 from penjing.core.settings import Overrides
 from penjing.evaluate.ratings import Match, RateSettings, rate_matches
 from penjing.evaluate.scaling import ScalingSettings, fit_law
@@ -30,7 +30,7 @@ def rate(matches: StrPath, *, settings: Overrides | None = None) -> dict[str, An
     >>> penjing.rate("arena/matches.jsonl")["ratings"]
     """
     chosen, played = RateSettings.resolve(settings), []
-    for line, row in _rows(Path(matches), _MATCH_COLUMNS, ("a", "b", "winner")):
+    for line, row in _rows(user_path(matches), _MATCH_COLUMNS, ("a", "b", "winner")):
         if not (match := _match(str(row["a"] or ""), str(row["b"] or ""), str(row["winner"]))):
             raise InputError(
                 f'{matches}:{line}: a match needs two different models, and a winner of "a", "b" or "tie".'
@@ -45,7 +45,7 @@ def fit_scaling(runs: StrPath, *, settings: Overrides | None = None) -> dict[str
     >>> penjing.fit_scaling("runs.csv", settings={"budget": 1e21})["optimum"]
     """
     chosen, table = ScalingSettings.resolve(settings), []
-    rows = _rows(Path(runs), _RUN_COLUMNS, ("parameters", "tokens|flops", "loss"))
+    rows = _rows(user_path(runs), _RUN_COLUMNS, ("parameters", "tokens|flops", "loss"))
     comma = decimal_comma([value for _, row in rows for value in row.values()])
     for line, row in rows:
         size, tokens, flops, loss = (number(row.get(key), comma) or 0 for key in _RUN_COLUMNS)

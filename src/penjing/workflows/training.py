@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath, claim, finish
+from penjing.core.folder import StrPath, claim, finish, user_path
 from penjing.core.settings import Overrides, Settings
 from penjing.evaluate.labels import classify
 from penjing.models import architectures
@@ -103,7 +103,7 @@ def pretrain(
 
     >>> penjing.pretrain(["corpus"], "base", size="10m")["sources"]
     """
-    chosen, mixture = TrainingSettings.resolve(settings), read_mix(Path(mix)) if mix else Mix()
+    chosen, mixture = TrainingSettings.resolve(settings), read_mix(user_path(mix)) if mix else Mix()
     check_steps(steps)
     if model and (arch or size or tokenizer):
         raise InputError("--model brings its own architecture, size and tokenizer. Leave those options out.")
@@ -150,7 +150,7 @@ def _model_folder(output: StrPath, base: str | None) -> Iterator[Path]:
     check_not_needed(output, base)
     with ExitStack() as stack:
         with leader_first():
-            folder = stack.enter_context(claim(output, MODEL)) if rank() == 0 else Path(output)
+            folder = stack.enter_context(claim(output, MODEL)) if rank() == 0 else user_path(output)
         yield folder
 
 

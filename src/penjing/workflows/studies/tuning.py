@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from penjing.core.errors import InputError
-from penjing.core.folder import PACKAGE, read_jsonl, write_jsonl
+from penjing.core.folder import PACKAGE, read_jsonl, user_path, write_jsonl
 from penjing.core.records import as_messages
 from penjing.curation.recipe import load_recipe
 from penjing.evaluate.comparison import count_safety, safety_probes
@@ -84,7 +84,7 @@ def ability(setup: Setup) -> Study:
         raise InputError(
             "This study takes two inputs: the exam to tune on, such as CMMLU, and the one to test on, such as C-Eval."
         )
-    lessons, test = (_exam(Path(given)) for given in setup.inputs)
+    lessons, test = (_exam(user_path(given)) for given in setup.inputs)
     work = setup.folder / ".work"
     write_jsonl(work / "lessons.jsonl", lessons)
     rules = {"decontaminate.against": [str(setup.inputs[1])], "dedup.semantic": False}
