@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from penjing.text.fold import fold_text, unfolded_pattern
-from penjing.text.units import code_points
+from penjing.text.units import code_points, compiled
 
 
 @given(st.lists(st.none() | st.text()), st.booleans())
@@ -19,3 +19,7 @@ def test_code_points_are_pythons_own(texts, folded):
 def test_an_unfolded_pattern_finds_any_width_case_or_script_and_is_no_regex():
     texts = pl.Series(["發燒（ＣＴ）.", "发烧(ct).", "发烧ct.", "发烧(ct)!"])
     assert texts.str.contains(unfolded_pattern("发燒(CT).")).to_list() == [True, True, False, False]
+
+
+def test_a_loop_runs_where_it_cannot_be_cached():
+    assert compiled(eval("lambda n: n + 1"))(1) == 2  # With no source file, Numba finds no place for a cache.

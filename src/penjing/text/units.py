@@ -5,6 +5,7 @@ asks for huge pages, and filled by the compiled loops.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar, cast
 
 import numba
@@ -20,7 +21,10 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 def compiled(function: _Function) -> _Function:
-    return cast(_Function, numba.njit(cache=True, nogil=True)(function))
+    loop = numba.njit(nogil=True)(function)
+    with suppress(RuntimeError):  # A read-only container has nowhere to keep it, and compiles in each run.
+        loop.enable_caching()
+    return cast(_Function, loop)
 
 
 class Units(NamedTuple):
