@@ -72,6 +72,16 @@ def test_native_layouts_and_files_of_one_s_own(tiny, write, tmp_path):
     assert result["scores"]["mmlu"] == round(sum(item["answer"] == item["item"] % 4 for item in answers) / 12, 4)
 
 
+def test_a_rerun_scores_only_what_changed(tiny, write, tmp_path, capsys):
+    tasks = [write([{"question": "Pick", "choices": ["x", "y"], "answer": answer}]) for answer in "xy"]
+    first = penjing.bench(tiny, tmp_path / "out", tasks=tasks)
+    assert (penjing.bench(tiny, tmp_path / "out", tasks=tasks), sum(first["scores"].values())) == (first, 1)
+    tasks[1].write_bytes(tasks[0].read_bytes())
+    assert sum(penjing.bench(tiny, tmp_path / "out", tasks=tasks)["scores"].values()) in (0, 2)
+    log = capsys.readouterr().err
+    assert [log.count(f" on {task}") for task in tasks] == [1, 2]
+
+
 def test_a_broken_item_is_named(tiny, write, tmp_path):
     with pytest.raises(penjing.InputError, match=":1: the answer is not"):
         penjing.bench(tiny, tmp_path / "out", tasks=write([{"question": "Q", "choices": ["x", "y"], "answer": "E"}]))

@@ -1,16 +1,19 @@
 """Score models on benchmarks."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from penjing.core.errors import InputError, require_extra
-from penjing.core.folder import StrPath, claim, finish, user_path, write_jsonl
+from penjing.core.folder import StrPath, claim, file_hash, finish, read_json, user_path, write_json, write_jsonl
 from penjing.core.progress import say
-from penjing.core.settings import Overrides, Settings
+from penjing.core.settings import Overrides, Settings, fingerprint
 from penjing.formats.files import as_list
-from penjing.models.names import local_name
+from penjing.models.names import local_name, model_fingerprint
 from penjing.report.evaluation import bench_sections
 from penjing.report.page import write_report
 
@@ -34,10 +37,13 @@ def bench(
 ) -> dict[str, Any]:
     """Score models with lm-evaluation-harness. `scores` is the first model's; `models` has every figure of each.
 
+    Running it again scores only the models and benchmarks that are new or changed.
+
     >>> penjing.bench("out/model", "scores", tasks=["cmmlu", "medical"])["scores"]
     """
     chosen, names = BenchSettings.resolve(settings), {str(model): local_name(model) for model in as_list(models)}
-    if data and not user_path(data).exists():
+    local = user_path(data) if data else None
+    if local and not local.exists():
         raise InputError(f"{data}: no such file or folder.")
     require_extra("lm_eval", "bench")
     from penjing.evaluate.harness import harness_model, score_tasks
@@ -46,20 +52,18 @@ def bench(
     asked = [
         part for task in map(str, as_list(tasks)) for part in ([task] if user_path(task).exists() else task.split(","))
     ]
-    benchmarks = {
-        name: found
-        for task in asked
-        for name, found in load_tasks(task, user_path(data) if data else None, chosen.shots)
-    }
+    benchmarks = {name: found for task in asked for name, found in load_tasks(task, local, chosen.shots)}
+    shared, load = _contents(local), lru_cache(maxsize=1)(harness_model)
     with claim(output, "benchmark") as folder:
-        results: dict[str, dict[str, Any]] = {}
+        results: dict[str, dict[str, Any]] = {given: {} for given in names}
         items = []
-        for given, name in names.items():
-            model, results[given] = harness_model(name, chosen.precision), {}
-            for benchmark, its_tasks in benchmarks.items():
+        for (given, name), (benchmark, its_tasks) in product(names.items(), benchmarks.items()):
+            key = fingerprint(model_fingerprint(name), benchmark, _contents(user_path(benchmark)), shared, chosen)
+            if not (done := folder / ".work" / f"{key}.json").exists():
                 say(f"{given} on {benchmark}")
-                results[given][benchmark], own = score_tasks(model, its_tasks, chosen.limit)
-                items += [{"model": given} | item for item in own]
+                write_json(done, score_tasks(load(name, chosen.precision), its_tasks, chosen.limit))
+            results[given][benchmark], own = read_json(done)
+            items += [{"model": given} | item for item in own]
         write_jsonl(folder / "items.jsonl", items)
         summary = {
             "scores": {task: found["score"] for task, found in next(iter(results.values())).items()},
@@ -67,3 +71,8 @@ def bench(
         }
         write_report(folder, "Benchmark report", bench_sections(summary))
         return finish(folder, summary)
+
+
+def _contents(path: Path | None) -> list[str]:
+    """The hashes of a file, or of those in a folder."""
+    return [file_hash(file) for file in (path, *sorted(path.rglob("*"))) if file.is_file()] if path else []
