@@ -3,7 +3,6 @@
 In the command lines, D/ is the data, W/ the work folder, and M the 135M model. Later jobs use what earlier ones leave.
 """
 
-import gzip
 import json
 import random
 import sys
@@ -20,7 +19,7 @@ from penjing.curation.ledger import ledger_shards
 from penjing.curation.recipe import load_recipe
 from penjing.evaluate.comparison import safety_probes
 from penjing.evaluate.study import peak_flops
-from penjing.formats.files import InputFile
+from penjing.formats.files import InputFile, open_bytes
 from penjing.formats.read import read_records
 from penjing.formats.shapes import ReadSettings
 from penjing.models.examples import encode_prompt
@@ -79,10 +78,6 @@ def script(name: str, line: str, file: str = "floors.py") -> Floor:
     return Floor(name, lambda bench, _: timed(sys.executable, PEERS / file, *arguments(bench, line)).seconds)
 
 
-def command(name: str, line: str) -> Floor:
-    return Floor(name, lambda bench, _: timed(*PENJING, *arguments(bench, line)).seconds)
-
-
 def products(flops: Callable[[Summary], float]) -> Floor:
     loading = script("", "load M").seconds
     return Floor("Products at peak", lambda bench, summary: loading(bench, {}) + flops(summary) / peak_flops())
@@ -131,10 +126,8 @@ def data(bench: Bench) -> Iterator[str]:
     rewriting = script("Polars, rewriting them", "rewrite W/curate/ledger.parquet W/rewritten")
     lines = "review W/curate-small --apply", "review W/curate --apply"
     yield row(bench, "review", *lines, records, "records, `--apply`", rewriting)
-    posts = [
-        json.loads(line)
-        for line in gzip.decompress((bench.data / "finance/posts-en.jsonl.gz").read_bytes()).splitlines()
-    ]
+    with open_bytes(bench.data / "finance" / "posts-en.jsonl.gz") as file:
+        posts = [*map(json.loads, file)]
     write_jsonl(
         bench.work / "posts.jsonl", (post | {"text": f"{post['text']} {n}"} for n in range(10) for post in posts)
     )
@@ -217,8 +210,9 @@ def chains(bench: Bench) -> Iterator[str]:
     )
     yield row(bench, "run", *lines, "records", "English dialogues", flops)
     lines = (f"study order D/{line} --set seeds=1 -o" for line in ("instructions --steps 2", "law --steps 60"))
-    alone = command("", "pretrain D/law --size 1m --steps 60 -o").seconds
-    yield row(bench, "study", *lines, 2, "arms of `order`", Floor("`pretrain` twice", lambda *given: 2 * alone(*given)))
+    alone = "pretrain D/law --size 1m --steps 60 -o"
+    twice = Floor("`pretrain` twice", lambda *_: 2 * timed(*PENJING, *arguments(bench, alone)).seconds)
+    yield row(bench, "study", *lines, 2, "arms of `order`", twice)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from floors import rows
 
 from penjing.models.hardware import compute_dtype
 
@@ -22,10 +23,6 @@ class StepTimes(transformers.TrainerCallback):
 
     def on_step_end(self, *_, **__):
         self.ends.append(time.perf_counter())
-
-
-def rows(path):
-    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
 
 
 def trl_lora(model, records, output, steps):

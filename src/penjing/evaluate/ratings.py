@@ -84,9 +84,9 @@ def _bradley_terry(games: Floats, models: int) -> tuple[Floats, Floats]:
     ratings = _strengths(_wins(games, np.ones(len(games)), models))
     # Kinds of match are resampled in order of rating, so that neither the order of the matches nor names matter.
     place = np.argsort(np.argsort(ratings.round(6), kind="stable"))
-    upward = place[games[:, 0].astype(int)] < place[games[:, 1].astype(int)]
-    turned = np.where(upward[:, None], games, games[:, [1, 0, 2]] * [1, 1, -1] + [0, 0, 1])
-    kinds = Counter(zip(*turned.T.tolist(), strict=True))
+    kinds = Counter(
+        (a, b, score) if place[int(a)] < place[int(b)] else (b, a, 1 - score) for a, b, score in games.tolist()
+    )
     # Half a win each way for every pair that met, or a clean sweep would have no uncertainty at all.
     met = {kind[:2] for kind in kinds}
     ordered = sorted(

@@ -51,11 +51,11 @@ def label_news(
         language=pl.when(readable).then(language(pl.col("text"))),
     )
     priced = pl.col("label").is_not_null() & readable
-    if records.filter(priced).is_empty():
+    earliest = records.filter(priced).select("wording", "published", "entry", "id").sort("published", "entry", "id")
+    if earliest.is_empty():
         unpriced = "no item has a text, and a price after it. Check that tickers and dates match the prices"
         cause = next(iter(records["fault"].drop_nulls()), unpriced if records.height else "the file holds no rows")
         raise InputError(f"{paths[0]}: {cause}.")
-    earliest = records.filter(priced).select("wording", "published", "entry", "id").sort("published", "entry", "id")
     keepers = earliest.unique("wording", keep="first").select("wording", keeper="id")
     records = records.join(keepers, on="wording", how="left", maintain_order="left")
     records = records.with_columns(duplicate_of=pl.when(priced, pl.col("keeper") != pl.col("id")).then("keeper"))

@@ -53,11 +53,8 @@ def fold_text(text: str, keep_case: bool = False) -> str:
 def fold_script(pattern: str) -> str:
     """Fold the Chinese characters alone, as suits a pattern for folded text."""
     points = _decode(pattern)
-    return (
-        np.where((points >= 0x3400) & (points < 0xA000), fold_table(False).take(points), points)
-        .tobytes()
-        .decode("utf-32-le")
-    )
+    han = (points >= 0x3400) & (points < 0xA000)
+    return np.where(han, fold_table(False).take(points), points).tobytes().decode("utf-32-le")
 
 
 def unfolded_pattern(text: str) -> str:

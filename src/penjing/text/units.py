@@ -64,8 +64,10 @@ def units(texts: pl.Series, *, marks: bool = False, stem: int = 1 << 30) -> Unit
 
 def shingles(text: Units, width: int) -> Units:
     """Each run of `width` units as one hash. A shorter text is one shingle, and an empty one has none."""
-    most = np.maximum(text.counts - width + 1, text.counts > 0).sum()
-    return Units(*_shingles(text.hashes, text.offsets, width, np.empty(most, dtype=np.uint64)))
+    counts = np.maximum(text.counts - width + 1, text.counts > 0)
+    result = Units(np.empty(counts.sum(), dtype=np.uint64), np.append(0, counts.cumsum()))
+    _shingles(text.hashes, text.offsets, width, result.hashes)
+    return result
 
 
 def sequence_hash(text: Units) -> Hashes:
@@ -127,8 +129,7 @@ def _split(points: CodePoints, offsets: Offsets, marks: bool, stem: int, hashes:
 
 
 @compiled
-def _shingles(hashes: Hashes, offsets: Offsets, width: int, result: Hashes) -> tuple[Hashes, Offsets]:
-    ends = np.zeros(len(offsets), dtype=np.int64)
+def _shingles(hashes: Hashes, offsets: Offsets, width: int, result: Hashes) -> None:
     count = 0
     for text in range(len(offsets) - 1):
         start, end = offsets[text], offsets[text + 1]
@@ -139,5 +140,3 @@ def _shingles(hashes: Hashes, offsets: Offsets, width: int, result: Hashes) -> t
                 state = state * np.uint64(0x9E3779B97F4A7C15) + hashes[position]
             result[count] = mix(np.uint64(0), state)
             count += 1
-        ends[text + 1] = count
-    return result[:count], ends

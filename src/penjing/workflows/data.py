@@ -66,7 +66,8 @@ class Data:
 
 
 def open_data(given: StrPath, read: ReadSettings | None = None) -> Data:
-    return _stored(user_path(given)) or _raw(_stem(user_path(given)), find_files(given)[0], read or ReadSettings())
+    path = user_path(given)
+    return _stored(path) or _raw(_stem(path), find_files(given)[0], read or ReadSettings())
 
 
 def open_sources(inputs: Inputs, read: ReadSettings) -> list[Data]:

@@ -5,11 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from penjing.core.folder import (
-    StrPath,
-    claim,
-    file_hash,
-)
+from penjing.core.folder import StrPath, claim, file_hash
 from penjing.core.settings import Overrides
 from penjing.curation.recipe import load_recipe
 from penjing.formats.files import find_files

@@ -8,15 +8,7 @@ from typing import Any
 import polars as pl
 
 from penjing.core.errors import InputError
-from penjing.core.folder import (
-    PACKAGE,
-    StrPath,
-    atomic,
-    claim,
-    read_json,
-    read_jsonl,
-    read_manifest,
-)
+from penjing.core.folder import PACKAGE, StrPath, atomic, claim, read_json, read_jsonl, read_manifest
 from penjing.core.progress import say
 from penjing.core.settings import Overrides
 from penjing.models.names import local_name, model_fingerprint

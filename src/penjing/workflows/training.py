@@ -27,15 +27,7 @@ from penjing.train.settings import TrainSettings
 from penjing.train.tuning import tune
 from penjing.workflows.corpus import fitting_tokenizer, token_files
 from penjing.workflows.curation import Inputs
-from penjing.workflows.data import (
-    MODEL,
-    Data,
-    ReadingSettings,
-    language_of,
-    open_data,
-    open_sources,
-    question_of,
-)
+from penjing.workflows.data import MODEL, Data, ReadingSettings, language_of, open_data, open_sources, question_of
 
 
 class TrainingSettings(ReadingSettings):
