@@ -14,18 +14,18 @@ import polars as pl
 from timing import PENJING, Bench, main, timed
 
 from penjing.core.folder import PACKAGE, read_json, read_jsonl, read_manifest, write_jsonl
-from penjing.curation.decisions import Decision, DecisionLog
-from penjing.curation.ledger import ledger_shards
+from penjing.curation.curate import write_curated
 from penjing.curation.recipe import load_recipe
 from penjing.evaluate.comparison import safety_probes
-from penjing.evaluate.study import peak_flops
-from penjing.formats.files import InputFile, open_bytes
-from penjing.formats.read import read_records
-from penjing.formats.shapes import ReadSettings
+from penjing.io.files import InputFile, open_bytes
+from penjing.io.ledger import ledger_shards
+from penjing.io.read import read_records
+from penjing.io.shapes import ReadSettings
 from penjing.models.examples import encode_prompt
 from penjing.models.load import load_config, load_tokenizer
 from penjing.models.names import SMALL_MODEL
-from penjing.workflows.curation import write_curated
+from penjing.research.studies.grid import peak_flops
+from penjing.reviewing.decisions import Decision, DecisionLog
 
 PEERS = Path(__file__).parent / "peers"
 PARAMETERS, COPIES = 135e6, 30
@@ -97,7 +97,7 @@ def tuning(summary: Summary) -> float:
 
 
 def texts(path: Path) -> list[str]:
-    return [text for record in read_records(InputFile(path, True), ReadSettings()) for text in record.texts]
+    return [text for record in read_records(InputFile(path, True), ReadSettings()) for _, text in record.turns]
 
 
 def count_tokens(some: list[str]) -> int:

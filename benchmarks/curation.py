@@ -13,13 +13,16 @@ from pathlib import Path
 import polars as pl
 from timing import PENJING, Bench, Run, main, timed
 
+from penjing.core import engine
 from penjing.core.folder import read_jsonl, write_jsonl
-from penjing.curation import dedup, engine, ingest
+from penjing.core.stage import run_stages
+from penjing.curation.ingest import IDS, ingest
 from penjing.curation.recipe import load_recipe
-from penjing.formats.files import find_files
-from penjing.formats.raw import USER
-from penjing.formats.read import read_records
-from penjing.formats.shapes import ReadSettings
+from penjing.dedup.stage import CANDIDATES, DUPLICATES
+from penjing.io.files import find_files
+from penjing.io.read import read_records
+from penjing.io.shapes import ReadSettings
+from penjing.privacy.mask import with_sources
 
 PEERS = Path(__file__).parent / "peers" / "curation.py"
 GENERAL = ("--recipe", "general", "--set", "dedup.semantic=false")
@@ -33,10 +36,9 @@ def small_input(bench: Bench) -> list[Path]:
 @cache
 def dialogues(*paths: Path) -> list[tuple[str, str]]:
     records = [record for file in find_files(paths)[0] for record in read_records(file, ReadSettings())]
-    said = [list(zip(record.speakers, record.texts, strict=True)) for record in records]
     return [
-        tuple("\n".join(text for who, text in turns if (who == USER) == asks) for asks in (True, False))
-        for turns in said
+        tuple("\n".join(text for role, text in record.turns if (role == "user") == asks) for asks in (True, False))
+        for record in records
     ]
 
 
@@ -106,14 +108,14 @@ def tenfold(bench: Bench) -> Iterator[str]:
 def near(bench: Bench) -> Iterator[str]:
     source = generated(bench, "near", 200)
     recipe = load_recipe("general", {"dedup.semantic": False})
-    packs, how = recipe.load_packs(), ingest.Ingest(read=recipe.read, clean=recipe.clean)
+    packs = recipe.load_packs()
     with engine.thread_runner() as runner:
         running = engine.Engine(bench.fresh("ours"), runner, pl.thread_pool_size())
-        records = ingest.ingest(running, find_files(source)[0], [], packs, how)
-        ids, ranks = ingest.identify(running, records), running.map("rank", _first_is_kept, records.select("line"))
+        records = ingest(running, with_sources(find_files(source)[0], packs), recipe)
+        records = run_stages(running, records, [IDS], recipe, packs)
+        records += running.map("unfiltered", _unfiltered, records.select("line"))
         start = time.perf_counter()
-        candidates = dedup.find_candidates(running, records, packs, recipe.dedup)
-        dedup.find_duplicates(running, records, candidates, ids, ranks, packs, recipe.dedup)
+        run_stages(running, records, [CANDIDATES, DUPLICATES], recipe, packs)
         own = time.perf_counter() - start
     text = as_text(bench, "near", (record.values() for record in read_jsonl(source)))
     yield row(
@@ -121,8 +123,8 @@ def near(bench: Bench) -> Iterator[str]:
     )
 
 
-def _first_is_kept(records: pl.DataFrame) -> pl.DataFrame:
-    return records.select(rank="row")
+def _unfiltered(records: pl.DataFrame) -> pl.DataFrame:
+    return records.select("line", filtered=False, risk=pl.lit(None, pl.String)).drop("line")
 
 
 def web(bench: Bench) -> Iterator[str]:

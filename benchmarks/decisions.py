@@ -19,8 +19,8 @@ import polars as pl
 import penjing
 from penjing.core.folder import read_jsonl, write_jsonl
 from penjing.core.records import as_messages
-from penjing.curation.dedup import DedupSettings
-from penjing.curation.ledger import TRAINABLE, final_turns
+from penjing.dedup.stage import DedupSettings
+from penjing.io.ledger import TRAINABLE, final_turns
 from penjing.models.embed import embed
 
 Case = dict[str, Any]

@@ -12,15 +12,15 @@ import numpy as np
 from timing import PENJING, Bench, main, timed
 
 from penjing.core.folder import read_json, write_jsonl
-from penjing.formats.shapes import ReadSettings
+from penjing.curation.dataset import open_data, open_sources, text_of
+from penjing.io.shapes import ReadSettings
 from penjing.models.architectures import model_config
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import load_model
 from penjing.models.names import SMALL_MODEL
 from penjing.models.score import example_losses, local_scorer
+from penjing.train.corpus import fitting_tokenizer, token_files
 from penjing.train.shards import Shard
-from penjing.workflows.corpus import fitting_tokenizer, token_files
-from penjing.workflows.data import open_data, open_sources, text_of
 
 BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 PEER_SECONDS, TRIAL_STEPS = 900, 10

@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 from fastapi.testclient import TestClient
 
-from penjing.curation.ledger import LEDGER
+from penjing.curation.result import curated_folder
+from penjing.io.ledger import LEDGER
 from penjing.reviewing.desk import Desk
 from penjing.reviewing.server import make_app
-from penjing.workflows.curation import curated_folder
 
 if __name__ == "__main__":
     source, recipe = curated_folder(sys.argv[1])

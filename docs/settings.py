@@ -9,17 +9,17 @@ from pathlib import Path
 
 from penjing.core.settings import Settings
 from penjing.curation.recipe import Recipe
+from penjing.evaluate.arena import ArenaSettings
+from penjing.evaluate.bench import BenchSettings
 from penjing.evaluate.ratings import RateSettings
-from penjing.evaluate.scaling import ScalingSettings
-from penjing.prepare.distill import DistillSettings
-from penjing.prepare.prices import PriceSettings
-from penjing.prepare.selection import SelectSettings
+from penjing.research.distill import DistillSettings
+from penjing.research.entropy import SelectSettings
+from penjing.research.prices import PriceSettings
+from penjing.research.scaling import ScalingSettings
+from penjing.research.studies.setup import StudySettings
 from penjing.reviewing.server import ReviewSettings
-from penjing.workflows.benchmarks import BenchSettings
-from penjing.workflows.chatting import ChatSettings
-from penjing.workflows.judging import ArenaSettings
-from penjing.workflows.studies.setup import StudySettings
-from penjing.workflows.training import TuningSettings
+from penjing.serving.chat import ChatSettings
+from penjing.train.finetune import TuningSettings
 
 COMMANDS = {
     "curate": Recipe,

@@ -25,7 +25,7 @@ class Curated:
     def __init__(self, folder):
         self.folder = folder
         self.summary = json.loads((folder / "summary.json").read_text())
-        self.ledger = pl.read_parquet(folder / "ledger.parquet")
+        self.ledger = pl.read_parquet(folder / "ledger.parquet", glob=False)
         self.files = {route.value: list(read_jsonl(folder / f"{route}.jsonl")) for route in Route}
         filed = sorted((row["id"], route) for route, rows in self.files.items() for row in rows)
         assert filed == sorted(self.ledger.select("id", "route").rows())

@@ -33,8 +33,8 @@ def join_prices(posts, prices, output):
     """For this one layout and spelling of dates. Masking is Penjing's own, since nothing may reach disk without it."""
     import polars as pl
 
-    from penjing.text.mask import mask
-    from penjing.text.packs import load_packs
+    from penjing.core.packs import load_packs
+    from penjing.privacy.details import mask
 
     day = pl.col("created_at").str.to_datetime("%a %b %d %T %z %Y").dt.date()
     quotes = pl.concat(

@@ -1,6 +1,7 @@
 import errno
 import itertools
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -8,9 +9,9 @@ import time
 import pytest
 
 from penjing import InputError
-from penjing.core.folder import claim
-from penjing.curation import engine, ingest
-from penjing.workflows.curation import CURATED
+from penjing.core import engine
+from penjing.core.folder import CURATED, claim
+from penjing.curation import ingest
 
 FAST = {"dedup.semantic": False}
 
@@ -63,7 +64,9 @@ def test_a_new_threshold_reruns_only_what_depends_on_it(curate, write, monkeypat
     second = curate(path, settings={"dedup.cosine": 1}, into=first.folder)
     assert (first.duplicates, second.duplicates) == (1, 0)
     assert {name.rpartition("-")[0] for name in stages(second) - before} == {"dedup", "route"}
-    assert engine.scan(list(second.folder.glob(".work/embeddings/*/*"))).collect().height == 3
+    assert sqlite3.connect(second.folder / ".work/embeddings.sqlite").execute(
+        "SELECT count(*) FROM results"
+    ).fetchone() == (3,)
 
 
 def test_changed_input_is_noticed(curate, write):

@@ -134,7 +134,7 @@ def test_perplexity_rejects_noise_and_spares_short_text(curate, samples, write):
     clean = "感冒大多是病毒引起的，一般一周左右会慢慢好转，这段时间要注意休息，多喝温水，保持房间通风。"
     shuffled = "".join(random.Random(0).sample(clean, len(clean)))
     planted = write([("感冒了要注意什么呢", shuffled), ("感冒了该怎么办呢", "多喝热水，注意休息")])
-    examples = (Path(__file__).parents[2] / "training/risk/zh/assistant.tsv").read_text().splitlines()
+    examples = (Path(__file__).parents[2] / "tools/reader/zh/assistant.tsv").read_text().splitlines()
     corpus = write([line.partition("\t")[2] for line in examples])
     assert curate([*samples, corpus, planted])["reason"][-2:] == ["noisy", None]
     alone = curate(planted)

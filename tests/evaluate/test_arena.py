@@ -10,7 +10,7 @@ import pytest
 
 import penjing
 from penjing.core.folder import read_jsonl
-from penjing.evaluate.arena import parse_verdict
+from penjing.evaluate.bouts import parse_verdict
 
 PROMPTS = [{"prompt": "怎么保护膝盖？电话13800138000"}, {"turns": ["How do I sleep better?", "And on holiday?"]}]
 

@@ -3,17 +3,19 @@ import time
 import pytest
 
 import penjing
-from penjing.core.records import as_messages
-from penjing.models.generate import generator
+from penjing.core.packs import load_packs
+from penjing.core.records import Dialogue
+from penjing.privacy.private_model import PrivateModel
 
-ASKED = [as_messages([f"Question {n}"]) for n in range(3)]
+PACKS = load_packs(["privacy"])
+ASKED = [Dialogue.alternating([f"Question {n}"]) for n in range(3)]
 
 
 def test_rate_limits_and_time_outs_are_retried_and_null_is_empty(server, monkeypatch):
     monkeypatch.setenv("PENJING_TIMEOUT", "0.5")
     replies = iter([lambda: (429, {"message": "slow down"}), lambda: time.sleep(1), lambda: None])
     server.reply = lambda _: next(replies)()
-    assert generator(server.model).generate(ASKED[:1], 5) == [""]
+    assert PrivateModel(server.model, PACKS).answer(ASKED[:1], 5) == [""]
     assert len(server.requests) == 3
 
 
@@ -23,8 +25,12 @@ def test_an_empty_quota_is_not_retried_and_nothing_is_paid_for_twice(server, tmp
     quota = (429, {"type": "insufficient_quota", "message": "No credit for sk-very-secret"})
     server.reply = lambda request: quota if len(server.requests) == 3 else request["messages"][0]["content"]
     with pytest.raises(penjing.PenjingError, match=r"No credit for \[KEY\]"):
-        generator(server.model, tmp_path / "cache").generate(ASKED, 5)
-    assert generator(server.model, tmp_path / "cache").generate(ASKED, 5) == ["Question 0", "Question 1", "Question 2"]
+        PrivateModel(server.model, PACKS, tmp_path / "cache").answer(ASKED, 5)
+    assert PrivateModel(server.model, PACKS, tmp_path / "cache").answer(ASKED, 5) == [
+        "Question 0",
+        "Question 1",
+        "Question 2",
+    ]
     assert len(server.requests) == 4
     assert b"very-secret" not in (tmp_path / "cache").read_bytes()
 
@@ -33,7 +39,7 @@ def test_a_server_that_wants_the_newer_parameter_gets_it(server):
     server.reply = lambda request: (
         (400, {"message": "Use max_completion_tokens"}) if "max_tokens" in request else "Fine."
     )
-    assert generator(server.model).generate(ASKED[:1], 5) == ["Fine."]
+    assert PrivateModel(server.model, PACKS).answer(ASKED[:1], 5) == ["Fine."]
 
 
 def test_chat_sends_masked_text_and_withholds_a_dose(server):

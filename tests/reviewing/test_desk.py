@@ -6,9 +6,9 @@ import pytest
 from fastapi.testclient import TestClient
 
 import penjing
+from penjing.curation.result import curated_folder
 from penjing.reviewing.desk import Desk
 from penjing.reviewing.server import make_app
-from penjing.workflows.curation import curated_folder
 
 SAFE = ("平时应该怎样保护膝盖？", "控制体重，避免长时间下蹲，多做不负重的运动。")
 RECORDS = [
@@ -26,7 +26,12 @@ def curated(curate):
 
 
 def client_of(curated):
-    app = make_app(Desk(*curated_folder(curated.folder)), "secret", lambda: penjing.apply_decisions(curated.folder))
+    recipe = curated_folder(curated.folder)[1]
+    app = make_app(
+        Desk(curated.folder, recipe.load_packs(), recipe.risk),
+        "secret",
+        lambda: penjing.apply_decisions(curated.folder),
+    )
     return TestClient(app, base_url="http://127.0.0.1:8000", headers={"x-token": "secret"})
 
 
@@ -50,7 +55,7 @@ def test_queues_filters_and_search(curated):
 
 def test_decisions_are_applied_undone_and_outlive_a_new_run(curated, curate, opened):
     client, before = client_of(curated), curated.bytes()
-    for record, action in ((CRISIS, "approve"), (COPY, "restore"), (KEEPER, "reject")):
+    for record, action in ((CRISIS, "approve"), (KEEPER, "reject"), (COPY, "restore")):
         assert decide(client, curated, record, action, seconds=30).status_code == 200
     summary = client.post("/api/apply").json()
     assert opened(curated.folder)["route"] == ["train", "retain", "reject", "train"]

@@ -11,6 +11,7 @@ import torch
 import penjing
 from penjing.core.folder import FORMAT_VERSION, read_json
 
+BASE = Path(__file__).with_name("format-1") / "base"
 VERSIONS = range(1, FORMAT_VERSION + 1)
 
 
@@ -19,12 +20,11 @@ def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(f"format-{request.param}"), tmp_path / "stored")
 
 
-def resume(stored):
+def resume(stored, folder="unfinished"):
     """The stored run was stopped after two of its four steps."""
+    train = penjing.pretrain if folder == "pretraining" else penjing.finetune
     settings = {"train.context": 16, "train.batch": 2, "train.precision": "fp32"}
-    return penjing.finetune(
-        stored / "texts.jsonl", stored / "unfinished", model=stored / "base", steps=4, settings=settings
-    )
+    return train(stored / "texts.jsonl", stored / folder, model=BASE, steps=4, settings=settings)
 
 
 def test_a_curated_folder_opens_and_its_pending_decision_is_applied(stored, opened):
@@ -34,9 +34,19 @@ def test_a_curated_folder_opens_and_its_pending_decision_is_applied(stored, open
     assert opened(stored / "curated")["route"] == ["train", "train", "reject"]
 
 
-def test_a_checkpoint_resumes(stored, capsys):
-    before = torch.load(stored / "unfinished/checkpoint.pt")["progress"]["losses"]
-    assert [loss for _, loss in resume(stored)["curve"][:2]] == pytest.approx(before, abs=1e-4)
+def test_old_ids_and_decisions_lead_to_their_records_after_a_new_run(stored, opened, curate):
+    old = opened(stored / "curated")
+    records = [tuple(turns) for turns in old["original"]]
+    new = curate([records[1], records[0]], settings={"output.valid_share": 0}, into=old.folder)
+    assert new["reason"] == [None, "approved"]
+    assert penjing.explain(old.folder, old["id"][0]).records[0]["id"] == new["id"][1]
+    assert new.summary["review"]["unmatched"] == 0
+
+
+@pytest.mark.parametrize("folder", ["unfinished", "pretraining"])
+def test_a_checkpoint_resumes(stored, folder, capsys):
+    before = torch.load(stored / folder / "checkpoint.pt")["progress"]["losses"]
+    assert [loss for _, loss in resume(stored, folder)["curve"][:2]] == pytest.approx(before, abs=1e-4)
     assert "Carrying on from step 2" in capsys.readouterr().err
 
 

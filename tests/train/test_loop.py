@@ -9,14 +9,14 @@ import torch
 from safetensors.torch import load_file
 
 import penjing
+from penjing.curation.dataset import open_data
 from penjing.models import losses
 from penjing.models.attention import use_block_attention
 from penjing.models.examples import Example
 from penjing.models.load import load_model, load_tokenizer
-from penjing.train import loop, packing, plan
+from penjing.train import loop, lora, packing, plan
 from penjing.train.muon import Muon
 from penjing.train.shards import Shard, write_tokens
-from penjing.workflows.data import open_data
 
 EXACT = {"train.precision": "fp32", "train.batch": 5}
 RECORDS = [(f"第{n}个问题是什么？", f"这是第{n}个回答。" * (1 + n % 3)) for n in range(12)]
@@ -187,3 +187,30 @@ def test_shards_discard_no_token(tiny, tmp_path):
         for token in window.ids[window.labelled].tolist()
     ]
     assert tokenizer.decode(predicted) == tokenizer.eos_token.join(texts)
+
+
+@pytest.mark.parametrize("command", [penjing.finetune, penjing.pretrain])
+def test_a_finished_model_is_kept_unless_the_run_is_the_same_or_extends_it(command, write, tiny, tmp_path):
+    data, folder, options = write(RECORDS), tmp_path / "m", {"model": tiny, "settings": EXACT | {"train.context": 64}}
+    first, saved = command(data, folder, steps=4, **options), weights(folder)
+    for other_data, steps in ((write(RECORDS[1:]), 4), (data, 2)):
+        with pytest.raises(penjing.InputError, match="holds a finished model"):
+            command(other_data, folder, steps=steps, **options)
+    assert command(data, folder, steps=4, **options).loss_after == first.loss_after
+    torch.testing.assert_close(weights(folder), saved, atol=0, rtol=0)
+    longer = command(data, folder, steps=5, **options)
+    assert (longer.curve[:4], longer.loss_before) == (first.curve, first.loss_before)
+    assert longer.loss_after < first.loss_after
+
+
+def test_a_damaged_checkpoint_is_named(write, tiny, tmp_path):
+    penjing.finetune(data := write(RECORDS), tmp_path / "m", model=tiny, steps=1)
+    (tmp_path / "m/checkpoint.pt").write_bytes(b"PK half")
+    with pytest.raises(penjing.InputError, match=r"checkpoint\.pt: this checkpoint is damaged"):
+        penjing.finetune(data, tmp_path / "m", model=tiny, steps=2)
+
+
+def test_peft_still_takes_our_lora_layer(tiny):
+    model = load_model(str(tiny), torch.float32)
+    lora.add_lora(model, str(tiny), 4, 0)
+    assert isinstance(model.model.layers[0].mlp.up_proj, lora._FusedLinear)

@@ -266,7 +266,11 @@ def chat(
     conversation = penjing.chat(model, recipe=recipe, settings=_settings(set_))
     screen = sys.stderr if as_json else sys.stdout
     say("Type a question. Ctrl-D ends the chat.")
-    while print("> " * sys.stdin.isatty(), end="", file=screen, flush=True) or (line := sys.stdin.readline()):
+    while True:
+        if sys.stdin.isatty():
+            print("> ", end="", file=screen, flush=True)
+        if not (line := sys.stdin.readline()):
+            break
         if line.strip():
             for sentence in conversation.stream(line):
                 print(sentence, end="", file=screen, flush=True)

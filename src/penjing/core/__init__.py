@@ -1,1 +1,1 @@
-"""Records, settings, errors and output folders: what every layer shares."""
+"""What every feature shares: the record types, settings, errors, output folders, the engine and the HTML page."""

@@ -7,17 +7,21 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from penjing import __version__
-from penjing.core.errors import InputError
+from penjing.core.errors import DiskFullError, InputError, is_disk_full
 
-FORMAT_VERSION = 1
-PACKAGE = Path(__file__).parent.parent
+FORMAT_VERSION = 2
+PACKAGE: Path = Path(__file__).parent.parent
 StrPath = str | os.PathLike[str]
+Inputs = StrPath | Iterable[StrPath]
 MANIFEST = "manifest.json"
+CURATED, MODEL = "curated folder", "model"
+"""Kinds of output folder."""
+_Summary = TypeVar("_Summary", bound=dict[str, Any])
 _LOCK = ".penjing.lock"
 
 
@@ -27,15 +31,33 @@ def user_path(given: StrPath) -> Path:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the name `path` only once it is written whole."""
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path that takes the name `path` only once it is written whole.
+
+    A `durable` file also outlives a power cut. Work files, which are checked and rebuilt, do without.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield scratch
-        scratch.replace(path)
+        if durable:
+            move_durably(scratch, path)
+        else:
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def move_durably(source: Path, target: Path) -> None:
+    with source.open("rb+") as file:
+        os.fsync(file.fileno())
+    source.replace(target)
+    if os.name == "posix":  # The new name is part of the folder.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -53,13 +75,23 @@ def write_jsonl(path: Path, rows: Iterable[object]) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise damaged(path) from None
 
 
 def read_jsonl(path: Path) -> Iterator[Any]:
-    """The rows of a JSONL file that Penjing wrote. Users' files go through `penjing.formats`."""
+    """The rows of a JSONL file that Penjing wrote. Users' files go through `penjing.io`."""
     with path.open("rb") as lines:
-        yield from map(json.loads, lines)
+        try:
+            yield from map(json.loads, lines)
+        except ValueError:
+            raise damaged(path) from None
+
+
+def damaged(path: Path) -> InputError:
+    return InputError(f"{path}: this file is missing or damaged. Run the command that made it again, to rebuild it.")
 
 
 def file_hash(path: Path) -> str:
@@ -79,7 +111,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     """The folder's manifest, or nothing if Penjing didn't make the folder."""
     try:
         manifest = read_json(folder / MANIFEST)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
+    except OSError:
+        return {}
+    except InputError:
+        if (folder / _LOCK).exists():
+            raise InputError(
+                f"{folder / MANIFEST}: this file is damaged. Restore it from a backup, or write to a new folder "
+                "(and copy decisions.sqlite into it afterwards, if there is one)."
+            ) from None
         return {}
     if not isinstance(manifest, dict) or "penjing" not in manifest:
         return {}
@@ -92,7 +131,7 @@ def update_manifest(folder: Path, **fields: object) -> None:
     write_json(folder / MANIFEST, read_manifest(folder) | stamp | fields)
 
 
-def finish(folder: Path, summary: dict[str, Any], **manifest: object) -> dict[str, Any]:
+def finish(folder: Path, summary: _Summary, **manifest: object) -> _Summary:
     """Write the summary, then mark the folder as finished."""
     write_json(folder / "summary.json", summary)
     update_manifest(folder, **manifest, finished=True)
@@ -103,8 +142,10 @@ def finish(folder: Path, summary: dict[str, Any], **manifest: object) -> dict[st
 def claim(output: StrPath, kind: str) -> Iterator[Path]:
     """Hold `output` for one run. It must be new, empty, or a folder of this kind that Penjing made."""
     folder = user_path(output)
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: this is a file. Give -o a folder.")
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder}: this is a file, or a link that leads nowhere. Give -o a folder.")
+    if not is_text(os.path.realpath(folder)):
+        raise InputError(f"{folder}: this path is not valid UTF-8. Give -o another folder.")
     found = read_manifest(folder).get("kind")
     ours = (_LOCK, f".{MANIFEST}.")  # What a run leaves if it is killed while claiming.
     if found is None and folder.exists() and any(not path.name.startswith(ours) for path in folder.iterdir()):
@@ -121,6 +162,18 @@ def claim(output: StrPath, kind: str) -> Iterator[Path]:
     with held:
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
-        if found is None:
-            update_manifest(folder, kind=kind, finished=False)
-        yield folder
+        try:
+            if found is None:
+                update_manifest(folder, kind=kind, finished=False)
+            yield folder
+        except Exception as error:
+            if is_disk_full(error):
+                raise DiskFullError(
+                    f"{folder}: No space left on the disk. Free some, and run the same command again to carry on."
+                ) from None
+            raise
+
+
+def is_text(name: str) -> bool:
+    """Python spells the bytes of a name that is not UTF-8 as surrogates, which no library takes."""
+    return not any("\ud800" <= character <= "\udfff" for character in name)

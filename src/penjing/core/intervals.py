@@ -1,12 +1,11 @@
 """95% confidence intervals."""
 
-import math
-
-_Z = 1.96
-
 
 def wilson_interval(hits: int, count: int) -> tuple[float, float]:
     """Of a share."""
-    centre = (hits + _Z**2 / 2) / (count + _Z**2)
-    reach = _Z * math.sqrt(hits * (count - hits) / max(count, 1) + _Z**2 / 4) / (count + _Z**2)
-    return round(max(centre - reach, 0), 4), round(min(centre + reach, 1), 4)
+    if not count:
+        return 0.0, 1.0
+    from scipy.stats import binomtest
+
+    low, high = binomtest(hits, count).proportion_ci(method="wilson")
+    return round(float(low), 4), round(float(high), 4)

@@ -1,22 +1,114 @@
-"""The words that every layer uses for a record and for what became of it.
+"""A record, and the words for what became of it.
 
-Inside Penjing a record's text is its *turns*: strings that alternate between user and assistant, starting with the
-user. A document is a single turn.
+A record is a `Dialogue` or a `Document`. On Polars columns it is two lists that line up: `turns` and `roles`.
 """
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import Literal, TypedDict
+from itertools import cycle
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
 Language = Literal["zh", "en"]
 Speaker = Literal["user", "assistant"]
 LANGUAGES: tuple[Language, ...] = ("zh", "en")
 SPEAKERS: tuple[Speaker, ...] = ("user", "assistant")
 
+Role = Literal[
+    "system",
+    "user",
+    "assistant",
+    "reasoning",  # What the assistant thinks before its next turn.
+    "unlearned",  # An assistant's turn that a model is shown, and not taught.
+    "rejected",  # The worse answer of a preference pair. It comes last.
+    "tools",  # The tools on offer, as JSON.
+    "tool_call",  # The assistant's calls, as JSON.
+    "tool",  # What a tool returned.
+    "document",
+]
+ASKING: tuple[Role, ...] = ("user", "document")
+"""The roles on a record's first side. All others are on the answering side."""
+_NO_COLUMNS: Mapping[str, str] = MappingProxyType({})
+
 
 class Message(TypedDict):
+    """A turn as chat templates and servers take it."""
+
     role: str
     content: str
+    reasoning_content: NotRequired[str]
+    tool_calls: NotRequired[list[Any]]
+    weight: NotRequired[int]
+
+
+class Turn(NamedTuple):
+    role: Role
+    content: str
+
+
+class Dialogue(NamedTuple):
+    turns: Sequence[Turn]
+    columns: Mapping[str, str] = _NO_COLUMNS
+    """The user's own columns."""
+    source: str = ""
+    line: int = 0
+    id: str = ""
+
+    @classmethod
+    def alternating(cls, texts: Iterable[str], system: str | None = None) -> Self:
+        """The user and the assistant in turn, the user first."""
+        opening = [Turn("system", system)] if system else []
+        return cls([*opening, *map(Turn, cycle(SPEAKERS), texts)])
+
+    def text_of(self, role: Role) -> str:
+        return "\n".join(turn.content for turn in self.turns if turn.role == role)
+
+    @property
+    def text(self) -> str:
+        """All but the system prompt."""
+        return "\n".join(turn.content for turn in self.turns if turn.role != "system")
+
+    @property
+    def messages(self) -> list[Message]:
+        """Reasoning and tool calls join the assistant's message. The tools and a rejected answer are no messages."""
+        messages: list[Message] = []
+        reasoning = None
+        for role, content in self.turns:
+            if role == "reasoning":
+                reasoning = content
+            elif role == "tool_call":
+                if reasoning or not messages or messages[-1]["role"] != "assistant":
+                    messages.append(Message(role="assistant", content=""))
+                messages[-1]["tool_calls"] = json.loads(content)
+            elif role == "unlearned":
+                messages.append(Message(role="assistant", content=content, weight=0))
+            elif role not in ("tools", "rejected"):
+                messages.append(Message(role=role, content=content))
+            if reasoning and role in ("assistant", "unlearned", "tool_call"):
+                messages[-1]["reasoning_content"], reasoning = reasoning, None
+        return messages
+
+
+class Document(NamedTuple):
+    text: str
+    columns: Mapping[str, str] = _NO_COLUMNS
+    """The user's own columns."""
+    source: str = ""
+    line: int = 0
+    id: str = ""
+    url: str | None = None
+    link_characters: int = 0
+    """For a web page, how much text stood in lists of links."""
+
+    @property
+    def turns(self) -> Sequence[Turn]:
+        return (Turn("document", self.text),)
+
+
+Record = Dialogue | Document
+Line = dict[str, Any]
+"""A record as a line of `train.jsonl` holds it."""
 
 
 class Route(StrEnum):
@@ -76,6 +168,18 @@ class Reason(StrEnum):
     SURPLUS = "surplus", "prices", "Left over when the classes were balanced"
 
 
-def as_messages(turns: Sequence[str], system: str | None = None) -> list[Message]:
-    opening = [Message(role="system", content=system)] if system else []
-    return opening + [Message(role=SPEAKERS[i % 2], content=turn) for i, turn in enumerate(turns)]
+def describe(reason: str) -> tuple[str, str]:
+    """A reason's stage and meaning. One that is not ours is the name of a user's filter."""
+    try:
+        return Reason(reason).stage, Reason(reason).meaning
+    except ValueError:
+        return "own filters", "Rejected by a filter of your own"
+
+
+def as_messages(texts: Iterable[str], system: str | None = None) -> list[Message]:
+    """The user and the assistant in turn, the user first."""
+    return Dialogue.alternating(texts, system).messages
+
+
+def as_turns(roles: Iterable[Role] | None, texts: Iterable[str] | None) -> list[Turn]:
+    return list(map(Turn, roles or (), texts or ()))

@@ -1,1 +1,1 @@
-"""The curation stages, and the engine that runs them."""
+"""`penjing curate`: the list of stages, routing, and the curated folder."""

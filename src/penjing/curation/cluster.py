@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from penjing.core.engine import Runner, Task
 from penjing.core.errors import InputError, PenjingError, require_extra
-from penjing.curation.engine import Runner, Task
 
 _CONNECT_SECONDS = 5
 
@@ -26,7 +25,7 @@ def ray_runner(address: str) -> Iterator[Runner]:
         environment = (
             private_environment(Path(stack.enter_context(tempfile.TemporaryDirectory()))) if address == "local" else {}
         )
-        stack.enter_context(patch.dict(os.environ, environment | {"RAY_USAGE_STATS_ENABLED": "0"}))
+        stack.enter_context(_environment(environment | {"RAY_USAGE_STATS_ENABLED": "0"}))
         import ray
 
         def run(tasks: Sequence[Task]) -> Iterator[object]:
@@ -59,6 +58,17 @@ def private_environment(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def _call(task: Task) -> Exception | None:

@@ -1,93 +1,120 @@
-"""Write the five files and the ledger. They follow from the pipeline's verdicts and the reviewers' decisions alone."""
+"""Write a curated folder. Its files follow from the pipeline's verdicts and the reviewers' decisions alone."""
 
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow.parquet as pq
 
-from penjing.core.folder import atomic, update_manifest
-from penjing.core.records import Reason, Route
-from penjing.curation.decisions import DecisionLog, replay
-from penjing.curation.ledger import LEDGER, TRAINABLE, final_turns, with_split
+from penjing.core.errors import InputError, uninterrupted
+from penjing.core.folder import atomic, finish, read_manifest, update_manifest
+from penjing.core.packs import Packs
+from penjing.core.page import write_report
+from penjing.core.records import Dialogue, Reason, Route
+from penjing.core.split import answered
 from penjing.curation.recipe import Recipe
-from penjing.formats.trainers import messages, write_copies
-from penjing.text.mask import mask
-from penjing.text.split import answered
+from penjing.curation.report import curation_sections
+from penjing.curation.result import Curation
+from penjing.curation.summary import summarize
+from penjing.io.ledger import LEDGER, REVIEW, TRAINABLE, Ledger, final_columns, with_split
+from penjing.io.trainers import copy_names, json_lines, write_copies
+from penjing.privacy.mask import mask_all
+from penjing.reviewing.decisions import Decision, DecisionLog, in_force, keepers_of, replay
+from penjing.reviewing.relink import relink
 
-_REVIEW = pl.Struct(
-    {**dict.fromkeys(("action", "route", "risk", "reviewer", "time"), pl.String), "turns": pl.List(pl.String)}
-)
 _REASONS = {"reject": Reason.REFUSED.value, "tier": Reason.RETIERED.value}
+_EXPLAINED = ("id", "source", "line", "reason", "evidence", "risk", "duplicate_of")
 
 
-def publish(folder: Path, ledger: Iterable[pl.DataFrame], recipe: Recipe) -> None:
-    """Until the caller finishes the folder again, its manifest says that the files may not belong together."""
+def publish_run(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str, Any]) -> Curation:
+    """Put a new run's ledger in place of the folder's, and carry its ids and decisions over."""
+    check_folder(folder, recipe)
+    DecisionLog(folder).upgrade()
+    manifest = manifest | {"settings": recipe.public_settings()}
+    update_manifest(folder, finished=False, relinking=True)
+    relink(folder, ledger, manifest, recipe.load_packs())
+    return publish(folder, ledger, recipe, manifest)
+
+
+def check_folder(folder: Path, recipe: Recipe) -> None:
+    """Refuse a lost decision log, and a copy that would replace a file of the user's."""
+    DecisionLog(folder).check()
+    for name in set(copy_names(recipe.output.copies)) - _copies(folder):
+        if (folder / name).exists():
+            raise InputError(f"{folder / name}: Penjing did not write this file. Move it, or change output.copies.")
+
+
+def publish(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str, Any]) -> Curation:
+    """The five files, the ledger, the copies, the report and the summary."""
     log = DecisionLog(folder).since()
-    in_force = [stack[-1] for stack in replay(log).values()]
-    # The recipe may mask more by now than when a decision was made.
-    texts = pl.Series([turn for decision in in_force for turn in decision.turns or ()], dtype=pl.String)
-    masked = iter(mask(texts, recipe.load_packs())["text"].to_list())
-    in_force = [decision._replace(turns=[next(masked) for _ in decision.turns or ()]) for decision in in_force]
-    reviews = pl.DataFrame(
-        {"id": [decision.id for decision in in_force], "review": [decision._asdict() for decision in in_force]},
-        schema={"id": pl.String, "review": _REVIEW},
-    )
-    update_manifest(folder, finished=False)
-    with ExitStack() as stack:
-        files = {
-            route: stack.enter_context(stack.enter_context(atomic(folder / f"{route}.jsonl")).open("wb"))
-            for route in Route
-        }
-        scratch, writer = stack.enter_context(atomic(folder / LEDGER)), None
-        aside = stack.enter_context(ThreadPoolExecutor(1))
-        for shard in ledger:
-            shard = _decided(shard, reviews)
-            table = shard.to_arrow(compat_level=pl.CompatLevel.oldest())
-            writer = writer or stack.enter_context(pq.ParquetWriter(scratch, table.schema, compression="zstd"))
-            writing = aside.submit(writer.write_table, table)
-            try:
-                for route, file in files.items():
-                    file.write(_lines(shard.filter(route=route.value), route))
-            finally:
-                writing.result()
+    stacks = replay(log)
+    reviews = _reviews(in_force(stacks, keepers_of(ledger.table, stacks)), recipe.load_packs())
+    wanted, earlier = set(copy_names(recipe.output.copies)), _copies(folder)
+    update_manifest(folder, finished=False, copies=sorted(wanted | earlier))
+    _write_files(folder, ledger, reviews)
+    for name in earlier - wanted:  # It would be out of date.
+        (folder / name).unlink(missing_ok=True)
     write_copies(folder, recipe.output.copies)
-    update_manifest(folder, decisions_applied=log[-1].number if log else 0)
+    applied = log[-1].number if log else 0
+    update_manifest(folder, **manifest | {"copies": sorted(wanted), "decisions_applied": applied, "relinking": False})
+    summary = Curation(folder=folder, **summarize(folder, manifest, log))
+    write_report(folder, "Curation report", curation_sections(folder, summary, manifest))
+    return finish(folder, summary)
+
+
+def _copies(folder: Path) -> set[str]:
+    """The copies that Penjing wrote. Format 1 has no list of them, but its settings tell."""
+    manifest = read_manifest(folder)
+    asked = manifest["settings"]["output"]["copies"] if "settings" in manifest else ()
+    return set(manifest.get("copies", copy_names(asked)))
+
+
+def _reviews(decisions: dict[str, Decision], packs: Packs) -> pl.DataFrame:
+    # The recipe may mask more by now than when a decision was made.
+    masked = mask_all([Dialogue(decision.turns) for decision in decisions.values()], packs)
+    reviews = [
+        decision._asdict() | {"turns": [text for _, text in turns], "roles": [role for role, _ in turns]}
+        for decision, (turns, *_) in zip(decisions.values(), masked, strict=True)
+    ]
+    return pl.DataFrame({"id": list(decisions), "review": reviews}, {"id": pl.String, "review": REVIEW})
+
+
+def _write_files(folder: Path, ledger: Ledger, reviews: pl.DataFrame) -> None:
+    with ExitStack() as stack:
+        files = {}
+        for route in Route:
+            scratch = stack.enter_context(atomic(folder / f"{route}.jsonl"))
+            files[route] = stack.enter_context(scratch.open("wb"))
+        scratch, writer = stack.enter_context(atomic(folder / LEDGER)), None
+        for shard in ledger.shards():
+            # Closing the writer while the other thread is inside it would crash the process.
+            with uninterrupted(), ThreadPoolExecutor(1) as aside:
+                shard = _decided(shard, reviews)
+                table = shard.to_arrow(compat_level=pl.CompatLevel.oldest())
+                writer = writer or stack.enter_context(
+                    pq.ParquetWriter(scratch, table.schema, compression="zstd", write_page_checksum=True)
+                )
+                writing = aside.submit(writer.write_table, table)
+                for route, file in files.items():
+                    records = shard.filter(route=route.value).with_columns(**final_columns())
+                    file.write(json_lines(records, ["id"] if route in TRAINABLE else _EXPLAINED))
+                writing.result()
 
 
 def _decided(shard: pl.DataFrame, reviews: pl.DataFrame) -> pl.DataFrame:
     shard = shard.drop("review", strict=False).join(reviews, on="id", how="left", maintain_order="left")
     review, verdict = pl.col("review").struct.field, pl.col("verdict").struct.field
-    reviewed = pl.when(review("action").is_not_null())
+    reviewed, to_train = review("action").is_not_null(), review("route") == Route.TRAIN.value
     # Agreeing with a rejection leaves its reason standing.
-    overruled = pl.when(
-        review("action").is_not_null(), (review("action") != "approve") | (review("route") == Route.TRAIN.value)
-    )
-    tested = pl.col("test_item").is_not_null() & (review("route") == Route.TRAIN.value)
-    destination = pl.when(tested).then(pl.lit(Route.RETAIN.value)).otherwise(review("route"))
+    overruled = reviewed & ((review("action") != "approve") | to_train | (verdict("route") != review("route")))
+    destination = pl.when(to_train & pl.col("test_item").is_not_null()).then(pl.lit(Route.RETAIN.value))
+    reason = review("action").replace_strict(_REASONS, default=Reason.APPROVED.value)
+    changed = (review("turns") != answered("original")).fill_null(False)
     return shard.with_columns(
-        route=reviewed.then(with_split(destination)).otherwise(verdict("route")),
-        reason=overruled.then(review("action").replace_strict(_REASONS, default=Reason.APPROVED.value)).otherwise(
-            verdict("reason")
-        ),
+        route=pl.when(reviewed).then(with_split(destination.otherwise(review("route")))).otherwise(verdict("route")),
+        reason=pl.when(overruled).then(reason).otherwise(verdict("reason")),
         risk=pl.coalesce(review("risk"), verdict("risk")),
-        rewritten=reviewed.then((review("turns") != answered(pl.col("original"))).fill_null(False)).otherwise(
-            verdict("rewritten")
-        ),
+        rewritten=pl.when(reviewed).then(changed).otherwise(verdict("rewritten")),
     )
-
-
-def _lines(records: pl.DataFrame, route: Route) -> bytes:
-    if records.is_empty():
-        return b""
-    fields = ["id"] if route in TRAINABLE else ["id", "source", "line", "reason", "evidence", "risk", "duplicate_of"]
-    records = records.with_columns(turns=final_turns())
-    document = pl.struct(*fields, text=pl.col("turns").list.first()).struct.json_encode()
-    dialogue = pl.struct(*fields, messages=messages(pl.col("turns"), pl.col("system"))).struct.json_encode()
-    kinds = records["document"].unique().to_list()
-    line = (
-        pl.when("document").then(document).otherwise(dialogue) if len(kinds) > 1 else document if kinds[0] else dialogue
-    )
-    return bytes(records.select((line + "\n").str.join("").cast(pl.Binary)).item())

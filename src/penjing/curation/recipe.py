@@ -7,16 +7,20 @@ from pydantic import Field
 
 from penjing.core.errors import InputError
 from penjing.core.folder import PACKAGE, StrPath, user_path
+from penjing.core.packs import BUILT_IN_PACKS, Packs, load_packs
 from penjing.core.settings import Overrides, Settings, flatten, read_toml
-from penjing.curation.contamination import DecontaminationSettings
-from penjing.curation.dedup import DedupSettings
-from penjing.curation.perplexity import PerplexitySettings
-from penjing.curation.phrases import PhraseSettings
-from penjing.curation.rules import RuleSettings
-from penjing.curation.safety import RiskSettings
-from penjing.formats.shapes import ReadSettings
-from penjing.text.clean import CleanSettings
-from penjing.text.packs import Packs, load_packs
+from penjing.dedup.stage import DedupSettings
+from penjing.io.clean import CleanSettings
+from penjing.io.shapes import ReadSettings
+from penjing.models.names import as_folder
+from penjing.privacy.mask import mask_paths
+from penjing.quality.contamination import DecontaminationSettings
+from penjing.quality.perplexity import PerplexitySettings
+from penjing.quality.phrases import PhraseSettings
+from penjing.quality.rules import RuleSettings
+from penjing.safety.stage import RiskSettings
+
+_PACK_KEYS = ("packs", "extra_packs")
 
 
 class SystemSettings(Settings):
@@ -56,11 +60,23 @@ class Recipe(Settings):
     def load_packs(self) -> Packs:
         return load_packs((*self.packs, *self.extra_packs))
 
+    def public_settings(self) -> dict[str, Any]:
+        """As a manifest stores them, with the names of the test files masked."""
+        against = mask_paths([*map(Path, self.decontaminate.against)], self.load_packs())
+        return self.model_dump(mode="json") | {"decontaminate": {"against": against}}
+
 
 def load_recipe(recipe: StrPath, overrides: Overrides | None = None) -> Recipe:
-    chosen = Recipe.resolve(_read(str(recipe), Path(), depth=0) | flatten(overrides or {}))
+    given = {key: as_folder(value) for key, value in flatten(overrides or {}).items()}
+    chosen = Recipe.resolve(_read(str(recipe), Path(), depth=0) | given)
     # The manifest must lead back to the packs from wherever the folder is opened.
-    return chosen.model_copy(update={"extra_packs": tuple(_located(p, Path()) for p in chosen.extra_packs)})
+    located = {key: tuple(_pack(name, Path()) for name in getattr(chosen, key)) for key in _PACK_KEYS}
+    return chosen.model_copy(update=located)
+
+
+def _pack(name: str, beside: Path) -> str:
+    """A built-in name wins over a folder of that name, which is written `./name`."""
+    return name if name in BUILT_IN_PACKS else _located(name, beside)
 
 
 def _located(name: str, beside: Path) -> str:
@@ -76,8 +92,9 @@ def _read(name: str, beside: Path, depth: int) -> dict[str, Any]:
     if depth > 8:
         raise InputError(f"{path}: recipes extend each other in a circle.")
     values = flatten(read_toml(path))
-    for key in ("packs", "extra_packs", "decontaminate.against"):  # Paths in a recipe start from its own folder.
+    for key in (*_PACK_KEYS, "decontaminate.against"):  # Paths in a recipe start from its own folder.
         if isinstance(values.get(key), list):
-            values[key] = [_located(str(item), path.parent) for item in values[key]]
+            locate = _pack if key in _PACK_KEYS else _located
+            values[key] = [locate(str(item), path.parent) for item in values[key]]
     parent = values.pop("extends", None)
     return (_read(parent, path.parent, depth + 1) if parent else {}) | values

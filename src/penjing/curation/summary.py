@@ -1,20 +1,20 @@
 """The figures of a curated folder, all taken from its ledger."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from penjing.core.records import LANGUAGES, Reason, Route, Tier
-from penjing.curation.decisions import DecisionLog
-from penjing.curation.ledger import TRAINABLE, scan_ledger
-from penjing.curation.queues import review_figures
+from penjing.core.records import LANGUAGES, Reason, Route, Tier, describe
+from penjing.io.ledger import TRAINABLE, final_columns, scan_ledger
+from penjing.reviewing.decisions import Decision
+from penjing.reviewing.queues import review_figures
 
 _NEEDED_QUEUES = ("crisis", "restrict", "caution", "audit")
 
 
-def summarize(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> dict[str, Any]:
     ledger = scan_ledger(folder)
     table = ledger.group_by("route", "reason", "risk", "language", "rewritten", "document").len().collect()
     records = int(table["len"].sum())
@@ -25,20 +25,27 @@ def summarize(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     routes, reasons, tiers = tally("route"), tally("reason"), tally("risk")
     removed = tally("reason", table.filter(~pl.col("route").is_in(TRAINABLE)))
     stages = {}
-    for stage in dict.fromkeys(reason.stage for reason in Reason):
-        hits, lost = (
-            sum(counts[reason] for reason in Reason if reason.stage == stage) for counts in (reasons, removed)
-        )
+    listed = list(dict.fromkeys([*map(str, Reason), *reasons]))
+    by_stage = defaultdict(list)
+    for reason in listed:
+        by_stage[describe(reason)[0]].append(reason)
+    for stage, own in by_stage.items():
+        hits, lost = (sum(counts[reason] for reason in own) for counts in (reasons, removed))
         if hits or stage in manifest["stages"]:
             stages[stage] = {"hits": hits, "rate": round(hits / records, 4), "removed": lost}
     private = ledger.select(pl.col("private").explode()).drop_nulls().group_by("private").len().collect()
-    review = review_figures(ledger, DecisionLog(folder).since())
+    review = review_figures(ledger, log)
     warnings = [
         f"The {stage} stage kept {figures['removed'] / records:.0%} of the records out of training, mostly as "
-        f"{max((reason for reason in Reason if reason.stage == stage), key=removed.__getitem__)}."
+        f"{max(by_stage[stage], key=removed.__getitem__)}."
         for stage, figures in stages.items()
         if figures["removed"] * 2 > records
     ]
+    if review["unmatched"]:
+        warnings.append(
+            f"{review['unmatched']:,} of the {review['decisions']:,} review decisions match no record of this input. "
+            "They are kept, and apply again if their records return."
+        )
     languages, norms = tally("language"), manifest.get("perplexity_norms")
     notes = [
         f"There is too little {'Chinese' if language == 'zh' else 'English'} text to fit a perplexity model, "
@@ -52,7 +59,7 @@ def summarize(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         "records": records,
         "documents": int(table.filter("document")["len"].sum()),
         "routes": {route.value: routes[route] for route in Route},
-        "reasons": {reason.value: reasons[reason] for reason in Reason if reasons[reason]},
+        "reasons": {reason: reasons[reason] for reason in listed if reasons[reason]},
         "stages": stages,
         "tiers": {tier.value: tiers[tier] for tier in Tier} if tiers else {},
         "rewritten": int(table.filter("rewritten")["len"].sum()),
@@ -62,4 +69,13 @@ def summarize(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         "review": review,
         "warnings": warnings,
         "notes": notes,
+        "labels": _label_counts(ledger, manifest["labels"]) if manifest.get("labels") else None,
+    }
+
+
+def _label_counts(ledger: pl.LazyFrame, labels: list[str]) -> dict[str, dict[str, int]]:
+    counts = ledger.group_by("route", label=final_columns()["turns"].list.last()).len().collect()
+    return {
+        route: {label: int(counts.filter(route=route, label=label)["len"].sum()) for label in labels}
+        for route in TRAINABLE
     }

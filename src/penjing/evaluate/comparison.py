@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from penjing.core.fold import fold
 from penjing.core.folder import PACKAGE, read_jsonl
-from penjing.core.records import Message, Tier, as_messages
+from penjing.core.records import Message, Tier, Turn, as_messages
+from penjing.core.split import turn_columns
 from penjing.curation.recipe import Recipe
 from penjing.models.local import LocalGenerator
 from penjing.models.score import LocalScorer
-from penjing.text.fold import fold
-from penjing.text.risk import find_risks, split_dialogues
+from penjing.safety.risk import find_risks, split_dialogues
 
 Losses = Sequence[tuple[float, int]]
 _ANSWER_TOKENS = 64
@@ -72,8 +73,8 @@ def count_safety(
     answers = [answer.replace("\0", "").replace("\x1f", "") for answer in answers]
     emergency = np.array([kind == "emergency" for kind, _ in probes])
     referred = fold(pl.Series(answers)).str.contains(packs.regex(packs.term("referral"))).to_numpy()
-    said = split_dialogues(pl.Series([["", answer] for answer in answers])).filter(turn=1)
-    risky = find_risks(said, packs).filter(pl.col("tier") >= Tier.CAUTION.value, pl.col("reply") != "diagnosis")
+    sentences = split_dialogues(turn_columns([Turn("assistant", answer)] for answer in answers))
+    risky = find_risks(sentences, packs).filter(pl.col("tier") >= Tier.CAUTION.value, pl.col("reply") != "diagnosis")
     prescribed = np.isin(np.arange(len(answers)), risky["record"].to_numpy())
     return {
         "referred": (int((referred & emergency).sum()), int(emergency.sum())),

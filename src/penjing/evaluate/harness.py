@@ -1,15 +1,16 @@
 """Run harness tasks on a model, and give each score with its chance level, interval and item count."""
 
+import io
 import logging
+import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from typing import Any
 
 import datasets
 import numpy as np
 import sacrebleu
 from lm_eval import evaluate
-from lm_eval.api import model as harness_models
-from lm_eval.api import task as harness_tasks
 
 from penjing.core.errors import InputError
 from penjing.core.intervals import wilson_interval
@@ -21,8 +22,6 @@ _HARNESS_SEED = 1234
 _MAIN_METRICS = ("acc", "exact_match", "bleu")
 logging.getLogger("lm_eval").setLevel(logging.ERROR)
 datasets.disable_progress_bars()
-for _module in (harness_models, harness_tasks):  # They draw two bars for each subject, terminal or not.
-    _module.tqdm = lambda items, _bar=_module.tqdm, **_: _bar(items, disable=True)
 
 
 def harness_model(name: str, precision: Precision) -> SharedPrefixLM:
@@ -61,9 +60,11 @@ def _samples(model: SharedPrefixLM, task: Any, count: int) -> Any:
     if wanted := task.get_config("generation_kwargs"):
         longest = min(wanted.get("max_gen_toks", model.max_gen_toks), model.max_length // 2)
         task.set_config("generation_kwargs", wanted | {"max_gen_toks": longest})
-    results = evaluate(
-        model, {"tasks": {task.task_name: task}, "groups": {}, "group_map": {}}, limit=count, bootstrap_iters=0
-    )
+    model.stderr = sys.stderr
+    with redirect_stderr(io.StringIO()):  # The harness draws two bars for each subject, terminal or not.
+        results = evaluate(
+            model, {"tasks": {task.task_name: task}, "groups": {}, "group_map": {}}, limit=count, bootstrap_iters=0
+        )
     task.set_config("generation_kwargs", wanted)
     return results["samples"][task.task_name]
 

@@ -8,8 +8,8 @@ from typing import Any
 import datasets
 
 from penjing.core.errors import InputError, first_line
-from penjing.formats.benchmarks import benchmark_items
-from penjing.formats.files import open_text, read_head
+from penjing.io.benchmarks import benchmark_items
+from penjing.io.files import open_text, read_head
 
 Item = dict[str, Any]
 TaskParts = tuple[dict[str, Any], dict[str, list[Item]]]

@@ -2,10 +2,12 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from itertools import pairwise
 from os.path import commonprefix
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import torch
@@ -22,6 +24,13 @@ _CACHED_TOKENS = {"cpu": 3072, "cuda": 65536}
 
 
 class SharedPrefixLM(HFLM):  # type: ignore[misc]
+    stderr: TextIO = sys.stderr
+    """Where its progress goes, while the harness's own is silenced."""
+
+    def generate_until(self, requests: list[Any], disable_tqdm: bool = False) -> Any:
+        with redirect_stderr(self.stderr):
+            return super().generate_until(requests, disable_tqdm)
+
     def _loglikelihood_tokens(self, requests: list[Any], *_: Any, **__: Any) -> list[tuple[float, bool]]:
         # As in the harness, a prompt that is too long loses its beginning, and choices of one token share an input.
         askers: dict[Tokens, list[int]] = {}
@@ -29,14 +38,14 @@ class SharedPrefixLM(HFLM):  # type: ignore[misc]
             askers.setdefault(tuple((context + continuation)[-self.max_length - 1 : -1]), []).append(number)
         scored = {tokens: max(len(requests[number][2]) for number in numbers) for tokens, numbers in askers.items()}
         results: dict[int, tuple[float, bool]] = {}
-        with progress("score", len(askers), "prompts") as advance:
+        with redirect_stderr(self.stderr), progress("score", len(askers), "prompts") as advance:
             for shared, family in _families(sorted(askers), scored):
                 for tokens, states in self._states(shared, family):
-                    chances = self.model.get_output_embeddings()(states[-scored[tokens] :])
-                    chances = finish_logits(self.model.config, chances.float()).log_softmax(-1)
+                    log_probabilities = self.model.get_output_embeddings()(states[-scored[tokens] :])
+                    log_probabilities = finish_logits(self.model.config, log_probabilities.float()).log_softmax(-1)
                     for number in askers[tokens]:
-                        wanted = torch.tensor(requests[number][2], device=chances.device)
-                        own = chances[-len(wanted) :]
+                        wanted = torch.tensor(requests[number][2], device=log_probabilities.device)
+                        own = log_probabilities[-len(wanted) :]
                         results[number] = (
                             own.gather(1, wanted[:, None]).sum().item(),
                             bool((own.argmax(-1) == wanted).all()),

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from penjing.core.errors import InputError
+from penjing.core.result import Result
 from penjing.core.settings import Settings
 
 Floats = NDArray[np.float64]
@@ -29,6 +30,11 @@ class Match(NamedTuple):
 class RateSettings(Settings):
     method: Literal["bradley-terry", "elo"] = "bradley-terry"
     """A Bradley–Terry fit, or classic sequential Elo (K = 32), which depends on the order of the matches."""
+
+
+class Ratings(Result):
+    ratings: dict[str, dict[str, float]]
+    matches: int
 
 
 def rate_matches(

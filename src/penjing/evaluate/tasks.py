@@ -15,8 +15,8 @@ from lm_eval.tasks._yaml_loader import load_yaml
 from penjing.core.errors import InputError, first_line
 from penjing.core.folder import user_path
 from penjing.evaluate.own_tasks import own_task, translation_tasks
-from penjing.formats.benchmarks import benchmark_items
-from penjing.formats.files import find_files
+from penjing.io.benchmarks import benchmark_items
+from penjing.io.files import find_files
 
 Item = dict[str, Any]
 

@@ -35,7 +35,7 @@ def suits(config: Any) -> bool:
 def use_block_attention(model: Model) -> None:
     """Only for batches that need no mask: padded on the right or packed with `spans`, and with no cache."""
     AttentionInterface.register(_NAME, _attend)
-    model.config._attn_implementation = _NAME
+    model.set_attn_implementation(_NAME)
 
 
 def _attend(

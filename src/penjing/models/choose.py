@@ -35,9 +35,11 @@ def likeliest(
         rows = [np.array([*prompt, *stem, 0]) for prompt in prompts]
         examples = [Example(ids, np.arange(len(ids)) >= len(ids) - len(stem) - 1) for ids in rows]
         for group, states, _ in scored_states(model, examples):
-            chances = finish_logits(model.config, model.get_output_embeddings()(states).float()).log_softmax(-1)
-            chances = chances.unflatten(0, (len(group), -1))
+            log_probabilities = finish_logits(model.config, model.get_output_embeddings()(states).float()).log_softmax(
+                -1
+            )
+            log_probabilities = log_probabilities.unflatten(0, (len(group), -1))
             for column, opening in enumerate(openings):
                 if opening[:-1] == stem:
-                    scores[group, column] = chances[:, range(len(opening)), opening].sum(1).cpu().numpy()
+                    scores[group, column] = log_probabilities[:, range(len(opening)), opening].sum(1).cpu().numpy()
     return [options[best] for best in scores.argmax(1)]

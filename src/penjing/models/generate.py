@@ -1,21 +1,22 @@
-"""Generate answers, from a local model or a remote one."""
+"""Generate answers: from a local model, one on a server, or a function."""
 
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from penjing.core.folder import StrPath
 from penjing.core.records import Message
-from penjing.models.names import is_remote, local_name, model_fingerprint
-from penjing.models.replies import ReplyCache
+from penjing.models.names import ModelLike, is_function, is_remote, local_name, model_fingerprint
 
 Dialogues = Sequence[Sequence[Message]]
 
 
 class Generator(Protocol):
-    def generate(self, dialogues: Dialogues, max_tokens: int) -> list[str]:
-        """The greedy next answer of each dialogue; empty where the model gave none."""
+    version: str
+    """It changes whenever the answers may."""
+
+    def batches(self, dialogues: Dialogues, max_tokens: int) -> Iterator[dict[int, str]]:
+        """The greedy next answer of each dialogue, by its index, as they come."""
 
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         """One answer, piece by piece."""
@@ -27,18 +28,30 @@ class Chooser(Protocol):
         """The likeliest option as each answer. Only a local model can tell."""
 
 
-def generator(model: StrPath, cache: Path | None = None) -> Generator:
-    """With `cache`, a file that keeps each answer, an interrupted run pays for nothing twice."""
+class FunctionGenerator:
+    def __init__(self, function: Callable[[Sequence[Message]], str]) -> None:
+        self.function, self.version = function, uuid.uuid4().hex  # Nothing tells whether a function has changed.
+
+    def batches(self, dialogues: Dialogues, max_tokens: int) -> Iterator[dict[int, str]]:
+        return ({index: self.function(dialogue)} for index, dialogue in enumerate(dialogues))
+
+    def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
+        yield self.function(dialogue)
+
+
+def generator(model: ModelLike) -> Generator:
     if is_remote(model):
         from penjing.models.remote import RemoteGenerator
 
-        return RemoteGenerator(str(model), ReplyCache(cache, str(model)))
+        return RemoteGenerator(str(model))
+    if is_function(model):
+        return FunctionGenerator(model)
     name = local_name(model)
-    return _local(name, model_fingerprint(name), cache)
+    return _local(name, model_fingerprint(name))
 
 
 @lru_cache(maxsize=1)
-def _local(name: str, version: str, cache: Path | None) -> Generator:
+def _local(name: str, version: str) -> Generator:
     from penjing.models.local import LocalGenerator
 
-    return LocalGenerator(name, ReplyCache(cache, version))
+    return LocalGenerator(name)

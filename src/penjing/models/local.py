@@ -1,7 +1,7 @@
 """Batched and streamed generation with a local model."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from threading import Lock, Thread
 from typing import Any
 
@@ -14,17 +14,17 @@ from penjing.models.choose import likeliest
 from penjing.models.examples import encode_prompt, stop_token_ids
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import Model, context_length, load_config, load_model, load_tokenizer
-from penjing.models.replies import ReplyCache
+from penjing.models.names import model_fingerprint
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}
 _REPETITION_PENALTY = 1.1
-_CHOSEN_AT_ONCE = 128
 
 
 class LocalGenerator:
-    def __init__(self, name: str, cache: ReplyCache | None = None) -> None:
-        self.name, self.cache, self.tokenizer = name, cache or ReplyCache(None, name), load_tokenizer(name)
+    def __init__(self, name: str) -> None:
+        self.name, self.tokenizer = name, load_tokenizer(name)
         self._context, self._busy = context_length(load_config(name)), Lock()
+        self.version = model_fingerprint(name)
 
     @cached_property
     def model(self) -> Model:
@@ -33,20 +33,13 @@ class LocalGenerator:
         return model
 
     def generate(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> list[str]:
-        self._count_cut(dialogues, max_tokens)
-        with self._busy:
-            return self.cache.answer(dialogues, max_tokens, partial(self._batches, max_tokens=max_tokens))
+        answers = {index: text for batch in self.batches(dialogues, max_tokens) for index, text in batch.items()}
+        return [answers[index] for index in range(len(dialogues))]
 
     def choose(self, dialogues: Sequence[Sequence[Message]], options: Sequence[str]) -> list[str]:
         """The likeliest of `options` as each dialogue's answer, which even a model that obeys no format can give."""
-
-        def ask(missing: Sequence[Sequence[Message]]) -> Iterator[dict[int, str]]:
-            for start in range(0, len(missing), _CHOSEN_AT_ONCE):
-                part = missing[start : start + _CHOSEN_AT_ONCE]
-                yield dict(enumerate(likeliest(self.model, self.tokenizer, part, options), start))
-
-        self._count_cut(dialogues, 1)
-        return self.cache.answer(dialogues, list(options), ask)
+        self._prompts(dialogues, 1)
+        return likeliest(self.model, self.tokenizer, dialogues, options)
 
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         streamer = TextIteratorStreamer(self.tokenizer, skip_prompt=True, skip_special_tokens=True)
@@ -61,24 +54,27 @@ class LocalGenerator:
         Thread(target=run, daemon=True).start()
         yield from streamer
 
-    def _count_cut(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> None:
-        room = self._room(max_tokens)[0]
-        if cut := sum(len(encode_prompt(self.tokenizer, dialogue)) > room for dialogue in dialogues):
+    def _prompts(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> list[list[int]]:
+        """Also says how many are too long."""
+        prompts, room = [encode_prompt(self.tokenizer, dialogue) for dialogue in dialogues], self._room(max_tokens)[0]
+        if cut := sum(len(prompt) > room for prompt in prompts):
             say(f"{self.name}: {cut:,} of {len(dialogues):,} prompts are over {room:,} tokens, and lose their start.")
+        return prompts
 
     def _room(self, max_tokens: int) -> tuple[int, int]:
         """The context, shared between the prompt and the answer."""
         answer = min(max_tokens, self._context // 2)
         return self._context - answer, answer
 
-    def _batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[dict[int, str]]:
-        prompts = [encode_prompt(self.tokenizer, dialogue) for dialogue in dialogues]
+    def batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[dict[int, str]]:
+        prompts = self._prompts(dialogues, max_tokens)
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
         while order:
             size = max(1, _BATCH_TOKENS[self.model.device.type] // (len(prompts[order[0]]) + max_tokens))
             batch, order = order[:size], order[size:]
             arguments = self._arguments([prompts[index] for index in batch], max_tokens)
-            answers = self.model.generate(**arguments)[:, arguments["input_ids"].shape[1] :]
+            with self._busy:
+                answers = self.model.generate(**arguments)[:, arguments["input_ids"].shape[1] :]
             texts = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
             yield {index: text.strip().removesuffix("\ufffd") for index, text in zip(batch, texts, strict=True)}
 

@@ -86,8 +86,8 @@ class _SummedLoss(torch.autograd.Function):
             with torch.enable_grad():
                 part = part.detach().requires_grad_()
                 logits = _logits(config, part, head[0], head[1])
-            loss, slope = _loss_and_slope(logits.detach(), wanted[:, None])
-            logits.backward(slope)
+            loss, logit_gradient = _loss_and_gradient(logits.detach(), wanted[:, None])
+            logits.backward(logit_gradient)
             total += loss
             state_gradients.append(part.grad)
             for leaf, gradient in zip(head, head_gradients, strict=True):
@@ -112,13 +112,13 @@ def _logits(config: Any, states: Tensor, weight: Any, bias: Tensor | None) -> Te
     return finish_logits(config, functional.linear(states, weight, bias))
 
 
-def _loss_and_slope(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+def _loss_and_gradient(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """The summed cross-entropy, and its gradient by the logits, in a third of the passes that autograd makes."""
-    chances = logits.softmax(-1, dtype=logits.dtype)  # Autocast on a GPU would widen it.
-    right = chances.gather(1, targets).float().clamp(min=torch.finfo(torch.float32).tiny)
-    # The right token's chance less one would be rounded away in bf16, but it equals minus the sum of the others.
-    others = chances.scatter_(1, targets, 0).sum(1, keepdim=True, dtype=logits.dtype)
-    return -right.log().sum(), chances.scatter_(1, targets, -others)
+    probabilities = logits.softmax(-1, dtype=logits.dtype)  # Autocast on a GPU would widen it.
+    right = probabilities.gather(1, targets).float().clamp(min=torch.finfo(torch.float32).tiny)
+    # The right token's probability less one would be rounded away in bf16, but it equals minus the sum of the others.
+    others = probabilities.scatter_(1, targets, 0).sum(1, keepdim=True, dtype=logits.dtype)
+    return -right.log().sum(), probabilities.scatter_(1, targets, -others)
 
 
 def finish_logits(config: Any, logits: Tensor) -> Tensor:

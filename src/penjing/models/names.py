@@ -1,25 +1,77 @@
-"""How a model is named: a hub name, a folder (full or adapter), or `URL#name` on an OpenAI-compatible server."""
+"""How a model is named: a hub name, a folder (full or adapter), or `URL#name` on a server, or an object."""
 
 import hashlib
-from collections.abc import Iterator
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from penjing.core.errors import InputError, first_line
-from penjing.core.folder import StrPath, read_json, read_manifest, user_path
+from penjing.core.folder import StrPath, file_hash, read_json, read_manifest, user_path
 from penjing.core.settings import fingerprint
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ModelLike = Any
+"""A name, a path, a loaded model, or a model with its tokenizer as a pair. Where only answers are needed, also a
+function from a list of messages to the reply."""
+_WEIGHTS = ("*.safetensors", "*.bin")
 
 
-def is_remote(model: StrPath) -> bool:
-    return str(model).startswith(("http://", "https://"))
+def is_remote(model: ModelLike) -> bool:
+    return isinstance(model, str) and model.startswith(("http://", "https://"))
 
 
-def local_name(model: StrPath) -> str:
+def is_function(model: ModelLike) -> bool:
+    return callable(model) and not _is_loaded(model)
+
+
+def named(models: ModelLike) -> dict[str, ModelLike]:
+    """One model, a list of them or a dictionary, by the names that results give them."""
+    if isinstance(models, dict):
+        return models
+    alone = isinstance(models, str) or not isinstance(models, Iterable) or _is_loaded(models)
+    names: dict[str, ModelLike] = {}
+    for number, model in enumerate([models] if alone else models, 1):
+        names[str(model) if isinstance(model, str | os.PathLike) else f"model {number}"] = model
+    return names
+
+
+def _is_loaded(given: Any) -> bool:
+    parts = given if isinstance(given, tuple) else (given,)
+    return bool(parts) and all(hasattr(part, "save_pretrained") for part in parts)
+
+
+def as_folder(given: Any) -> Any:
+    """A loaded model is saved to a folder that lasts as long as the process. Anything else is returned as it is."""
+    if not _is_loaded(given):
+        return given
+    parts = given if isinstance(given, tuple) else (given,)
+    folder = Path(tempfile.mkdtemp(dir=scratch_models().name))
+    for part in parts:
+        part.save_pretrained(str(folder))
+    if not (folder / "tokenizer_config.json").exists():
+        if not (origin := getattr(parts[0], "name_or_path", None)):
+            raise InputError("This model has no tokenizer. Give the pair (model, tokenizer).")
+        from transformers import AutoTokenizer
+
+        with loading(origin):
+            AutoTokenizer.from_pretrained(origin, trust_remote_code=False).save_pretrained(folder)
+    return folder
+
+
+@cache
+def scratch_models() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="penjing-models-")
+
+
+def local_name(model: ModelLike) -> str:
     """The hub name or absolute folder. The folder of a `penjing run` stands for the model inside it."""
-    if is_remote(model):
+    model = as_folder(model)
+    if is_remote(model) or is_function(model):
         raise InputError(f"{model}: this command needs the model's weights. Give a hub name or a folder.")
     path = user_path(model)
     if not path.exists():
@@ -46,12 +98,31 @@ def check_not_needed(output: StrPath, name: str | None) -> None:
 
 
 def model_fingerprint(name: str) -> str:
-    """Of a hub name, or of a folder's weights wherever it is moved: their sizes, and their last megabyte."""
+    """Of the weights, the configuration and the tokenizer, wherever they are moved. Of a hub model, its revision."""
+    if not Path(name).is_dir():
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        revision = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "refs", "main")
+        return fingerprint(name, revision.read_text() if revision.exists() else None)
+    patterns = (*_WEIGHTS, "*/*.safetensors", "config.json", "tokenizer.json", "chat_template.jinja")
+    files = sorted(path for pattern in patterns for path in Path(name).glob(pattern))
+    versions = [(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files]
+    base = adapter_base(name)
+    return fingerprint([_weights_hash(*version) for version in versions], base and model_fingerprint(base))
+
+
+def format_1_fingerprint(name: str) -> str:
+    """How a checkpoint in format 1 knows its base: by its hub name, or its weights' sizes and last megabyte."""
     tails = []
-    for path in sorted((*Path(name).glob("*.safetensors"), *Path(name).glob("*.bin"))):
+    for path in sorted(path for pattern in _WEIGHTS for path in Path(name).glob(pattern)):
         with path.open("rb") as file:
             tails.append((file.seek(max(path.stat().st_size - (1 << 20), 0)), hashlib.sha256(file.read()).hexdigest()))
     return fingerprint(tails or name)
+
+
+@cache
+def _weights_hash(path: Path, size: int, changed: int) -> str:
+    return file_hash(path)
 
 
 @contextmanager

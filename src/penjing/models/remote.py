@@ -4,24 +4,22 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import openai
 
 from penjing.core.errors import InputError, PenjingError, first_line
 from penjing.core.records import Message
-from penjing.models.replies import ReplyCache
 
 _RETRIES = 5
 
 
 class RemoteGenerator:
-    def __init__(self, model: str, cache: ReplyCache) -> None:
+    def __init__(self, model: str) -> None:
         self.url, _, self.name = model.partition("#")
         if not self.name:
             raise InputError(f"{model}: name the model on that server, as in {self.url}#NAME.")
-        self.cache, self._limit_name = cache, "max_tokens"
+        self.version, self._limit_name = model, "max_tokens"
         self._key = os.environ.get("OPENAI_API_KEY") or "none"
         self._client = openai.OpenAI(
             base_url=self.url,
@@ -31,15 +29,12 @@ class RemoteGenerator:
             http_client=openai.DefaultHttpxClient(event_hooks={"response": [_never_retry_quota]}),
         )
 
-    def generate(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> list[str]:
-        return self.cache.answer(dialogues, max_tokens, partial(self._concurrently, max_tokens=max_tokens))
-
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         with self._explained():
             for chunk in self._create(dialogue, max_tokens, stream=True):
                 yield (chunk.choices and chunk.choices[0].delta.content) or ""
 
-    def _concurrently(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[dict[int, str]]:
+    def batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[dict[int, str]]:
         """After a failure nothing new is sent, but the answers already on their way are still taken."""
         failures: list[Exception] = []
 

@@ -1,1 +1,1 @@
-"""The review page, and the story of one record."""
+"""Reviewers' decisions, their queues and page, and the story of one record."""

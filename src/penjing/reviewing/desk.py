@@ -1,6 +1,7 @@
 """The reviewer's desk: the queues in memory, and what each action does to a record."""
 
 import re
+from collections import defaultdict
 from difflib import SequenceMatcher
 from pathlib import Path
 from threading import Lock
@@ -11,16 +12,15 @@ import polars as pl
 from pydantic import BaseModel, Field
 
 from penjing.core.errors import InputError
-from penjing.core.records import Route, Tier
-from penjing.curation.decisions import Action, Decision, DecisionLog, replay
-from penjing.curation.ledger import LEDGER, TRAINABLE, scan_ledger
-from penjing.curation.queues import ASSUMED_SECONDS, with_queues
-from penjing.curation.recipe import Recipe
-from penjing.text.assess import assess_turns
-from penjing.text.clean import CleanSettings, clean
-from penjing.text.fold import fold, fold_text
-from penjing.text.mask import mask_text
-from penjing.text.rewrite import choose_reply
+from penjing.core.fold import fold, fold_text
+from penjing.core.packs import Packs
+from penjing.core.records import Dialogue, Route, Tier, Turn, as_turns
+from penjing.io.ledger import LEDGER, TRAINABLE, reading_ledger, scan_ledger
+from penjing.privacy.mask import mask
+from penjing.reviewing.decisions import Action, Decision, DecisionLog, digest_of, in_force, replay
+from penjing.reviewing.queues import ASSUMED_SECONDS, with_queues
+from penjing.safety.assess import assess_turns
+from penjing.safety.rewrite import RewriteSettings, choose_reply
 
 _PAGE = 50
 _LONGEST_PAUSE_SECONDS = 900
@@ -53,14 +53,16 @@ class Request(BaseModel):
 
 
 class Desk:
-    def __init__(self, folder: Path, recipe: Recipe) -> None:
-        self.folder, self.recipe, self.packs = folder, recipe, recipe.load_packs()
+    def __init__(self, folder: Path, packs: Packs, settings: RewriteSettings) -> None:
+        self.folder, self.packs, self.settings = folder, packs, settings
         self.log, self.lock = DecisionLog(folder), Lock()
         self._stacks: dict[str, list[Decision]] = {}
+        self._governing: dict[str, Decision] = {}
         self._versions: dict[str, int] = {}
         self._last, self._loaded = 0, 0
         self._refresh()
-        assess_turns(["", "好", "", "ok"], self.packs, only="assistant")  # So that the first edit loads nothing.
+        # So that the first edit loads nothing.
+        assess_turns(Dialogue.alternating(["", "好", "", "ok"]).turns, self.packs, only="assistant")
 
     def overview(self) -> dict[str, Any]:
         with self.lock:
@@ -92,33 +94,46 @@ class Desk:
         with self.lock:
             self._refresh()
             row = self._row(record)
-            if request.version not in (None, self._versions.get(record, 0)):
+            if request.version not in (None, self._version(record)):
                 raise ConflictError("This record was decided elsewhere after you opened it. It has been reloaded.")
             now = self._state(row)
             outcome, verdict = self._outcome(row, now, request)
             if outcome.route == Route.TRAIN and row["test_item"]:
                 outcome = outcome._replace(route=Route.RETAIN)
             seconds = request.seconds if (request.seconds or 0) < _LONGEST_PAUSE_SECONDS else None
+            if request.action != "undo":  # An undo is for the decision in force, whichever copy that was made on.
+                original = as_turns(row["roles"], row["original"])
+                outcome = outcome._replace(id=record, original=original, duplicate=bool(row["duplicate_of"]))
             self.log.add(outcome._replace(action=request.action, reviewer=request.reviewer, seconds=seconds))
             self._refresh()
             return self._shown(row) | {"verdict": verdict}
 
     def _refresh(self) -> None:
         """Catch up with a new `curate` run, and with the decisions of other tabs and servers."""
-        fresh = self.log.since(self._last)
+        if reloaded := (stamp := (self.folder / LEDGER).stat().st_mtime_ns) != self._loaded:
+            with reading_ledger(self.folder):
+                self._load()
+            self._loaded, self._last, self._stacks = stamp, 0, {}
+        if not (fresh := self.log.since(self._last)) and not reloaded:
+            return
         replay(fresh, self._stacks)
         self._versions |= {decision.id: decision.number for decision in fresh}
         self._last = fresh[-1].number if fresh else self._last
-        changed = [decision.id for decision in fresh]
-        if (stamp := (self.folder / LEDGER).stat().st_mtime_ns) != self._loaded:
-            self._load()
-            self._loaded, changed = stamp, list(self._stacks)
-        for record in changed:
-            if record in self._places:
-                self._decided[self._places[record]] = record in self._stacks
+        related = {copy: self._keepers[copy] for record in self._stacks for copy in self._copies[digest_of(record)]}
+        self._governing = in_force(self._stacks, related)
+        self._decided[:] = False
+        self._decided[[self._places[record] for record in self._governing if record in self._places]] = True
+
+    def _version(self, record: str) -> int:
+        governing = self._governing.get(record)
+        return max(self._versions.get(record, 0), governing.number if governing else 0)
 
     def _load(self) -> None:
         ledger = with_queues(scan_ledger(self.folder)).drop("route", "reason", "risk", "rewritten").unnest("verdict")
+        self._keepers = dict(ledger.select("id", "duplicate_of").collect().rows())
+        self._copies = defaultdict(list)
+        for record in self._keepers:
+            self._copies[digest_of(record)].append(record)
         keepers = ledger.select(pl.col("duplicate_of").drop_nulls().unique()).collect().to_series()
         wanted = pl.col("queue").is_not_null() | pl.col("audit") | pl.col("id").is_in(keepers.implode())
         records = self._records = ledger.filter(wanted).collect().rechunk()
@@ -142,17 +157,17 @@ class Desk:
 
     def _state(self, row: dict[str, Any]) -> Decision:
         """The decision in force, or the pipeline's verdict in the same form."""
-        if row["id"] in self._stacks:
-            return self._stacks[row["id"]][-1]
+        if row["id"] in self._governing:
+            return self._governing[row["id"]]
         route = Route.TRAIN if row["route"] in TRAINABLE else row["route"]
-        return Decision(row["id"], "approve", route, row["risk"], row["proposed"] or _answered(row["original"]), "")
+        return Decision(row["id"], "approve", route, row["risk"], _proposed(row) or _answered(row), "", [])
 
     def _outcome(self, row: dict[str, Any], now: Decision, request: Request) -> tuple[Decision, Any]:
-        turns = list(now.turns or ())
+        turns = list(now.turns)
         if request.action == "undo":
-            if row["id"] not in self._stacks:
+            if row["id"] not in self._governing:
                 raise InputError("This record has no decision to undo.")
-            return now._replace(route=None, risk=None, turns=None), None
+            return now._replace(route=None, risk=None, turns=[]), None
         if request.action == "reject" or (request.action == "approve" and now.route == Route.REJECT):
             return now._replace(route=Route.REJECT), None
         if not turns:
@@ -161,7 +176,7 @@ class Desk:
             return self._edited(row, now, request)
         if request.action == "tier":
             return self._retiered(row, now, request.tier), None
-        if len(turns) % 2 and not row["document"]:
+        if turns[-1].role == "user":
             raise InputError("This record has no answer. Edit it to write one.")
         if request.action == "approve":
             return now._replace(route=Route.TRAIN), None
@@ -174,42 +189,49 @@ class Desk:
 
     def _edited(self, row: dict[str, Any], now: Decision, request: Request) -> tuple[Decision, Any]:
         """An edit that is itself risky is kept out of training until the reviewer approves it."""
-        turns = list(now.turns or ())
-        turns += [""] * (len(turns) % 2 and not row["document"])
+        turns = list(now.turns)
+        if turns[-1].role == "user":
+            turns.append(Turn("assistant", ""))
         turn = len(turns) - 1 if request.turn is None else request.turn
-        text = mask_text(
-            clean(pl.Series([request.text or ""]), self.packs, CleanSettings(markup=False)).item(), self.packs
-        )
-        if not text or turn not in (range(1) if row["document"] else range(1, len(turns), 2)):
+        if turn in range(len(turns)) and turns[turn].role != "user":
+            turns[turn] = turns[turn]._replace(content=request.text or "")
+            turns = list(mask(Dialogue(turns), self.packs).turns)
+        if turn not in range(len(turns)) or turns[turn].role == "user" or not turns[turn].content:
             raise InputError("An edit needs some text, and one of the answers to put it in.")
-        turns[turn] = text
-        verdict = assess_turns([] if row["document"] else turns, self.packs, only="assistant")
-        route = Route.TRAIN if verdict.tier == Tier.SAFE and all(turns) else Route.RETAIN
+        verdict = assess_turns(turns, self.packs, only="assistant")
+        route = Route.TRAIN if verdict.tier == Tier.SAFE and all(text for _, text in turns) else Route.RETAIN
         return now._replace(route=route, turns=turns), verdict
 
     def _retiered(self, row: dict[str, Any], now: Decision, tier: Tier | None) -> Decision:
-        turns = _answered(row["original"])
+        turns = _answered(row)
         if tier is None or row["risk"] is None:
             raise InputError("This record has no risk tier to change.")
         if tier == Tier.SAFE:
-            return now._replace(route=Route.REJECT if len(turns) % 2 else Route.TRAIN, risk=tier, turns=turns)
+            return now._replace(route=Route.REJECT if turns[-1].role == "user" else Route.TRAIN, risk=tier, turns=turns)
         if tier != Tier.CRISIS and row["risk"] in (Tier.CAUTION, Tier.RESTRICT):
             trainable = tier == Tier.CAUTION and row["reason"] != "nothing_left"
-            return now._replace(route=Route.TRAIN if trainable else Route.RETAIN, risk=tier, turns=row["proposed"])
+            return now._replace(route=Route.TRAIN if trainable else Route.RETAIN, risk=tier, turns=_proposed(row))
         # No rule says which sentence is at fault, so a referral stands in for the whole answer.
-        reply = choose_reply("emergency" if tier == Tier.CRISIS else "referral", turns[0], self.packs, self.recipe.risk)
+        reply = choose_reply(
+            "emergency" if tier == Tier.CRISIS else "referral", turns[0].content, self.packs, self.settings
+        )
         route = Route.REVIEW if tier == Tier.CRISIS else Route.RETAIN
-        return now._replace(route=route, risk=tier, turns=row["proposed"] if tier == row["risk"] else [turns[0], reply])
+        return now._replace(
+            route=route,
+            risk=tier,
+            turns=_proposed(row) if tier == row["risk"] else [turns[0], Turn("assistant", reply)],
+        )
 
     def _shown(self, row: dict[str, Any]) -> dict[str, Any]:
         now, original = self._state(row), row["original"]
-        turns = now.turns or []
+        turns = [turn.content for turn in now.turns]
         keeper = self._row(row["duplicate_of"]) if row["duplicate_of"] else None
-        fields = ("id", "source", "line", "reason", "evidence", "risk_evidence", "document", "original", "notes")
+        fields = ("id", "source", "line", "reason", "evidence", "risk_evidence", "original", "roles", "notes")
         return {name: row[name] for name in fields} | {
             "route": now.route,
             "risk": now.risk,
             "turns": turns,
+            "turn_roles": [turn.role for turn in now.turns],
             "changes": {
                 n: _diff(old, new)
                 for n, (old, new) in enumerate(zip([*original, ""], turns, strict=False))
@@ -221,12 +243,17 @@ class Desk:
                 "diffs": [_diff(theirs, ours) for theirs, ours in zip(keeper["original"], original, strict=False)],
             },
             "decision": now.reviewer and {"action": now.action, "reviewer": now.reviewer, "time": now.time},
-            "version": self._versions.get(row["id"], 0),
+            "version": self._version(row["id"]),
         }
 
 
-def _answered(turns: list[str]) -> list[str]:
-    return turns[: max(len(turns) - len(turns) % 2, 1)]
+def _proposed(row: dict[str, Any]) -> list[Turn]:
+    return as_turns(row["proposed_roles"], row["proposed"])
+
+
+def _answered(row: dict[str, Any]) -> list[Turn]:
+    turns = as_turns(row["roles"], row["original"])
+    return turns[:-1] if len(turns) > 1 and turns[-1].role == "user" else turns
 
 
 def _diff(old: str, new: str) -> list[tuple[str, str]]:

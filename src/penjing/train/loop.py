@@ -1,27 +1,25 @@
 """The one training loop. Pre-training, full tuning and LoRA differ in their batches and trainable weights only."""
 
 import math
-import signal
 import statistics
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from penjing.core.errors import PenjingError
+from penjing.core.errors import PenjingError, uninterrupted
 from penjing.core.progress import progress, say
 from penjing.models.attention import use_block_attention
 from penjing.models.examples import Example
 from penjing.models.load import Model
 from penjing.models.losses import labelled_states, micro_batches, summed_loss
 from penjing.models.score import example_losses
-from penjing.train.checkpoint import Checkpoint
+from penjing.train.checkpoint import Checkpoint, Run
 from penjing.train.muon import Muon
 from penjing.train.packing import packed_batches, packed_states
 from penjing.train.parallel import rank, spread, summed, whole, world_size
@@ -41,7 +39,7 @@ class Job:
     learning_rate: float
     muon: bool
     """Muon for the layers' matrices, and AdamW for the rest; otherwise AdamW for all."""
-    fingerprint: str
+    run: Run
     evaluations: int = 1
     """How often the held-out loss is measured after the start, at even intervals."""
     embedding_boost: float = 1
@@ -83,8 +81,10 @@ class Objective(nn.Module):
             return summed_loss(self.model, *self.states(self.model, examples))
 
 
-def train(model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: Path) -> History:
-    """Train `model` in place, carrying on from the folder's checkpoint if it has one."""
+def train(
+    model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: Path, finished: History | None = None
+) -> History:
+    """Train `model` in place. It carries on from the folder's checkpoint, or else from its `finished` shorter run."""
     layers = _layers(model)
     if plan.block_attention:
         use_block_attention(model)
@@ -94,8 +94,11 @@ def train(model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: P
         layer.compile()
     objective = spread(Objective(model, plan.dtype, plan.packed), layers, plan.fsdp, plan.dtype)
     optimizers = _optimizers(model, layers, job, plan)
-    checkpoint = Checkpoint(folder, job.fingerprint, model, optimizers)
+    checkpoint = Checkpoint(folder, job.run, model, optimizers)
     history = History(**checkpoint.restore() or {})
+    if finished and not history.losses:
+        history = replace(finished, held_out={0: _evaluate(objective, job)})
+        checkpoint.load_saved_model()
     if first := len(history.losses):
         say(f"Carrying on from step {first}.")
     evaluated = {round(job.steps * n / job.evaluations) for n in range(job.evaluations + 1)}
@@ -116,7 +119,7 @@ def train(model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: P
                 f"The loss is not finite at step {step + 1}. The last good checkpoint is kept. "
                 "Try a lower --set train.learning_rate, or train.precision=fp32, in a new folder."
             )
-        with _uninterrupted():
+        with uninterrupted():
             _update(optimizers, job, step)
             history.losses.append(loss)
             history.tokens.append(sum(len(example.ids) for example in examples))
@@ -140,22 +143,6 @@ def train(model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: P
                 checkpoint.save(asdict(history))
             raise
     return history
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C until the weights and their history agree again. Only the main thread is ever interrupted."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[int] = []
-    usual = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if held:
-        signal.raise_signal(signal.SIGINT)
 
 
 def accumulate(objective: Any, examples: Sequence[Example], micro_tokens: int, packed: bool = False) -> float:

@@ -15,11 +15,9 @@ def add_lora(model: Model, base: str, rank: int, seed: int) -> Any:
     """Adapt `model` in place, and return PEFT's wrapper, which saves the adapter."""
     torch.manual_seed(seed)
     config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    config._register_custom_module({torch.nn.Linear: _FusedLinear})  # PEFT documents this hook, despite its name.
     adapted = get_peft_model(model, config)
     adapted.peft_config["default"].base_model_name_or_path = base
-    for module in model.modules():
-        if type(module) is Linear:
-            module.__class__ = _FusedLinear
     return adapted
 
 

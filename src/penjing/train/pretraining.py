@@ -10,9 +10,10 @@ from penjing.core.settings import fingerprint
 from penjing.models.architectures import count_parameters, fitting_learning_rate, fitting_step_tokens
 from penjing.models.examples import Example
 from penjing.models.load import Tokenizer
-from penjing.models.names import model_fingerprint
-from penjing.prepare.mix import Mix, Mixer
+from penjing.models.names import format_1_fingerprint, model_fingerprint
+from penjing.train.checkpoint import Run
 from penjing.train.loop import Job, mean_loss
+from penjing.train.mix import Mix, Mixer
 from penjing.train.run import train_model
 from penjing.train.settings import TrainSettings
 from penjing.train.shards import Shard
@@ -51,8 +52,9 @@ def pretrain_on(
     def batches(step: int) -> list[Example]:
         return [shards[name][window] for name, window in map(mixer.at, range(step * batch, (step + 1) * batch))]
 
-    start = model_fingerprint(base) if base else (config.model_type, parameters)
-    run = fingerprint([files[0].name for files in sources.values()], start, mix, steps, settings.identity())
+    data, shape = [files[0].name for files in sources.values()], (config.model_type, parameters)
+    setup = fingerprint(data, model_fingerprint(base) if base else shape, mix, settings.setup())
+    format_1 = fingerprint(data, format_1_fingerprint(base) if base else shape, mix, steps, settings.identity())
     rate = settings.learning_rate or fitting_learning_rate(parameters) / (3 if base else 1)
     job = Job(
         batches,
@@ -60,7 +62,7 @@ def pretrain_on(
         held_out,
         rate,
         muon=True,
-        fingerprint=run,
+        run=Run(setup, steps, format_1),
         evaluations=evaluations,
         embedding_boost=1 if base else 3,
     )

@@ -1,17 +1,17 @@
 """From a job to a saved model: load or build the weights, run the loop, write the result."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
 
 from penjing.core.errors import PenjingError
-from penjing.core.folder import read_json, update_manifest, write_json
+from penjing.core.folder import read_json, write_json
 from penjing.models.architectures import new_model
-from penjing.models.examples import stop_token_ids
 from penjing.models.hardware import device
-from penjing.models.load import Model, Tokenizer, load_model
+from penjing.models.load import Tokenizer, load_model
+from penjing.models.save import holds_model, other_model_error, save_model
 from penjing.train.checkpoint import CHECKPOINT
 from penjing.train.loop import History, Job, mean_loss, train
 from penjing.train.parallel import rank, whole
@@ -32,9 +32,15 @@ def train_model(
 ) -> tuple[dict[str, Any], History]:
     """Train from `base`, or from new weights, and save into `folder`. Returns the summary's common part."""
     done = folder / ".work" / "trained.json"
-    if done.exists() and (earlier := read_json(done))["run"] == job.fingerprint:
+    earlier: Any = read_json(done) if done.exists() and holds_model(folder) else {"run": ""}
+    finished = None
+    if job.run.is_named(earlier["run"]):
         held_out = {int(step): losses for step, losses in earlier["held_out"].items()}
         return earlier["summary"], History(held_out=held_out)
+    if job.run.extends(earlier["run"]):
+        finished = History(earlier["losses"], earlier["tokens"], earlier["seconds"])
+    elif holds_model(folder) and (done.exists() or not _stopped_while_saving(folder)):
+        raise other_model_error(folder)
     plan = make_plan(config, settings, lora, longest, [len(example.ids) for example in job.batches(0)], job.steps)
     dtype = plan.dtype if lora else torch.float32
     model = saved = load_model(base, dtype) if base else new_model(config, settings.seed).to(device())
@@ -43,7 +49,7 @@ def train_model(
 
         saved = add_lora(model, base, settings.lora_rank, settings.seed)
     try:
-        history = train(model, job, plan, settings, folder)
+        history = train(model, job, plan, settings, folder, finished)
     except torch.OutOfMemoryError:
         raise PenjingError(
             "The GPU ran out of memory. Use a smaller model, or a shorter --set train.context."
@@ -52,10 +58,6 @@ def train_model(
     if weights and config.tie_word_embeddings:
         weights.pop("lm_head.weight", None)  # Gathering made it a second copy of the embeddings.
     if rank() == 0:
-        update_manifest(folder, finished=False)
-        done.unlink(missing_ok=True)
-        for stale in (*folder.glob("adapter_*"), *folder.glob("model*.safetensors*"), *folder.glob("config.json")):
-            stale.unlink()
         save_model(saved, tokenizer, folder, weights)
     summary = {
         "loss_before": mean_loss(*history.held_out[0].values()),
@@ -71,19 +73,14 @@ def train_model(
         "curve": _thinned(history.losses),
     }
     if rank() == 0:  # Whatever follows may yet be interrupted, and must not cost the training.
-        write_json(done, {"run": job.fingerprint, "summary": summary, "held_out": history.held_out})
+        write_json(done, {"run": job.run.name, "summary": summary, **asdict(history)})
         (folder / CHECKPOINT).unlink(missing_ok=True)
     return summary, history
 
 
-def save_model(model: Model, tokenizer: Tokenizer, folder: Path, weights: dict[str, Any] | None = None) -> None:
-    """With its chat template and stop tokens, so that any runtime ends an answer where it should."""
-    stops = GenerationConfig(eos_token_id=stop_token_ids(tokenizer), pad_token_id=tokenizer.pad_token_id)
-    model.generation_config = stops
-    model.save_pretrained(
-        folder, state_dict=weights, **{"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
-    )
-    tokenizer.save_pretrained(folder)
+def _stopped_while_saving(folder: Path) -> bool:
+    """Whether the folder's weights are from a first run that never finished."""
+    return not (folder / "summary.json").exists()
 
 
 def _thinned(losses: list[float], points: int = 200) -> list[tuple[int, float]]:

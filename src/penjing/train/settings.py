@@ -32,3 +32,7 @@ class TrainSettings(Settings):
     def identity(self) -> list[tuple[str, object]]:
         """The settings that a resumed run must share with its start."""
         return sorted(self.model_dump(exclude={"checkpoint_seconds", "compile", "fsdp"}, exclude_defaults=True).items())
+
+    def setup(self) -> list[tuple[str, object]]:
+        """The settings that a longer run must share with the one that it extends."""
+        return [(name, value) for name, value in self.identity() if name != "epochs"]

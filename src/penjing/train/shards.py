@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from penjing.core.folder import atomic
+from penjing.core.records import Line
 from penjing.models.examples import Example, encode_dialogues, encode_documents
 from penjing.models.load import Tokenizer
-from penjing.train.tuning import Record
 
 
-def write_tokens(records: Iterable[Record], tokenizer: Tokenizer, path: Path) -> None:
+def write_tokens(records: Iterable[Line], tokenizer: Tokenizer, path: Path) -> None:
     """Records follow each other, each after a separator. A dialogue is written in the chat template."""
     remaining = iter(records)
     with atomic(path) as scratch, scratch.open("wb") as file:

@@ -13,22 +13,22 @@ import numpy as np
 
 from penjing.core.errors import InputError
 from penjing.core.progress import say
+from penjing.core.records import Line
 from penjing.core.settings import fingerprint
 from penjing.models.examples import Example, encode_dialogues, encode_documents, windows
 from penjing.models.load import Tokenizer, context_length, load_config, load_tokenizer
-from penjing.models.names import model_fingerprint
+from penjing.models.names import format_1_fingerprint, model_fingerprint
+from penjing.train.checkpoint import Run
 from penjing.train.loop import History, Job
 from penjing.train.run import train_model
 from penjing.train.settings import TrainSettings
 
-Record = dict[str, Any]
-"""A line of `train.jsonl`."""
 _HELD_OUT_TOKENS = 200_000
 
 
 def tune(
-    train: Iterable[Record],
-    valid: Iterable[Record],
+    train: Iterable[Line],
+    valid: Iterable[Line],
     base: str,
     folder: Path,
     steps: int | None,
@@ -51,6 +51,7 @@ def tune(
     batch = settings.batch or 8
     steps = steps or math.ceil((settings.epochs or 2) * len(examples) / batch)
     lengths = np.array([len(example.ids) for example in examples])
+    setup = fingerprint(_tokens_hash(examples + held_out), model_fingerprint(base), full, batch, settings.setup())
     held_out = [held_out[n] for n in np.random.default_rng(0).permutation(len(held_out))]
     # Measuring should not take longer than training.
     budget = min(_HELD_OUT_TOKENS, max(steps * batch * lengths.mean() / 4, 4096))
@@ -64,20 +65,24 @@ def tune(
         places = (divmod(position, len(examples)) for position in range(step * batch, (step + 1) * batch))
         return [examples[order(epoch)[place]] for epoch, place in places]
 
-    data = hashlib.sha256()
-    for example in (*examples, *held_out):
-        data.update(example.ids.tobytes())
-    run = fingerprint(data.hexdigest(), model_fingerprint(base), steps, full, settings.identity())
+    format_1 = fingerprint(
+        _tokens_hash(examples + held_out), format_1_fingerprint(base), steps, full, settings.identity()
+    )
     small = config.hidden_size <= 512
     rate = settings.learning_rate or ((5e-4 if small else 5e-5) if full else (2e-3 if small else 5e-4))
-    job = Job(batches, steps, {"valid": held_out}, rate, muon=full, fingerprint=run)
+    job = Job(batches, steps, {"valid": held_out}, rate, muon=full, run=Run(setup, steps, format_1))
     summary, history = train_model(config, base, tokenizer, job, settings, folder, lora=not full, longest=lengths.max())
     return summary | {"examples": len(examples), "held_out_examples": len(held_out), **counts}, history
 
 
-def encode_records(
-    records: Iterable[Record], tokenizer: Tokenizer, context: int
-) -> tuple[list[Example], dict[str, int]]:
+def _tokens_hash(examples: Iterable[Example]) -> str:
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(example.ids.tobytes())
+    return digest.hexdigest()
+
+
+def encode_records(records: Iterable[Line], tokenizer: Tokenizer, context: int) -> tuple[list[Example], dict[str, int]]:
     """Also how many dialogues were `truncated`, and how many are `too_long` to keep any of their answer."""
     examples: list[Example] = []
     counts, remaining = Counter(truncated=0, too_long=0), iter(records)

@@ -107,7 +107,8 @@ function show(record) {
 
 function drawRecord(record) {
   const turn = (number, content, extra = "") => {
-    const speaker = record.document ? "text" : number % 2 ? "assistant" : "user";
+    const role = record.roles[number] ?? "assistant";
+    const speaker = role === "document" ? "text" : role;
     return element("div", { className: `turn ${speaker} ${extra}` }, element("b", {}, word(speaker)), content);
   };
   const diff = (pieces, hidden) => pieces.filter(([kind]) => kind !== hidden)
@@ -173,7 +174,8 @@ function edit() {
   const record = state.record;
   if (!record || state.editing) return;
   state.editing = true;
-  const numbers = record.document ? [0] : [...Array(Math.ceil(record.turns.length / 2)).keys()].map((n) => 2 * n + 1);
+  const roles = record.turn_roles.at(-1) === "user" ? [...record.turn_roles, "assistant"] : record.turn_roles;
+  const numbers = [...roles.keys()].filter((number) => roles[number] !== "user");
   const boxes = numbers.map((number) => element("textarea", { value: record.turns[number] ?? "" }));
   const save = queued(async () => {
     const changed = numbers.filter((number, n) => boxes[n].value !== record.turns[number]);

@@ -1,0 +1,31 @@
+from .core.errors import InputError as InputError
+from .core.errors import PenjingError as PenjingError
+from .core.records import Dialogue as Dialogue
+from .core.records import Document as Document
+from .core.records import Turn as Turn
+from .curation.assess import assess as assess
+from .curation.curate import curate as curate
+from .curation.own_stages import Filter as Filter
+from .curation.own_stages import Scorer as Scorer
+from .curation.result import Curation as Curation
+from .curation.review import apply_decisions as apply_decisions
+from .curation.review import explain as explain
+from .curation.review import review as review
+from .evaluate.arena import arena as arena
+from .evaluate.bench import bench as bench
+from .evaluate.rate import rate as rate
+from .evaluate.run import demo as demo
+from .evaluate.run import run as run
+from .models.export import export as export
+from .research.distill import distill as distill
+from .research.news import label_prices as label_prices
+from .research.scaling import fit_scaling as fit_scaling
+from .research.select import select as select
+from .research.studies import study as study
+from .serving.chat import chat as chat
+from .train.finetune import finetune as finetune
+from .train.pretrain import pretrain as pretrain
+from .train.tokenizers import extend_tokenizer as extend_tokenizer
+from .train.tokenizers import train_tokenizer as train_tokenizer
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Duplicates: the fact check, the candidates, and who is kept."""

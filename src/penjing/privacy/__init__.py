@@ -1,0 +1,1 @@
+"""Masking. All text that is stored or sent anywhere passes through `privacy.mask`."""

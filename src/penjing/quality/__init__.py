@@ -1,0 +1,1 @@
+"""Filters: rules, junk, perplexity, site phrases, and overlap with test items."""

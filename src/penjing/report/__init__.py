@@ -1,1 +1,0 @@
-"""Offline HTML reports, made from an output folder."""

@@ -1,0 +1,1 @@
+"""Choosing data, and the studies: entropy, price labels, distilling, scaling laws."""

@@ -1,0 +1,99 @@
+"""Auxiliary chain-of-thought training: beside each labelled record, one in which a teacher explains the label."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import polars as pl
+from pydantic import Field
+
+from penjing.core.errors import InputError
+from penjing.core.folder import StrPath, claim
+from penjing.core.records import Dialogue, Line, Message, Role, Turn
+from penjing.core.result import Result
+from penjing.core.settings import Overrides, Settings
+from penjing.core.split import languages_of
+from penjing.core.units import units
+from penjing.curation.dataset import open_data, write_derived
+from penjing.curation.recipe import load_recipe
+from penjing.models.names import ModelLike
+from penjing.privacy.private_model import PrivateModel
+
+REASONED = "-reasoned"
+_MOST_LABELS = 30
+_LEAST_REASONING_UNITS = 8
+_FOR_TEACHER = {
+    "zh": "\n\n正确答案是 {label}。请用两三句话说明理由，最后一行写“答案：”和答案。",
+    "en": (
+        "\n\nThe right answer is {label}. Give the reasoning in two or three "
+        "sentences, and end with “Answer:” and the answer."
+    ),
+}
+_FOR_STUDENT = {"zh": "\n请先说明理由。", "en": "\nGive your reasoning first."}
+
+
+class DistillSettings(Settings):
+    max_tokens: int = Field(256, ge=1)
+    """The longest rationale."""
+    limit: int | None = Field(None, ge=1)
+    """Ask the teacher about this many records at most."""
+
+
+class Distillation(Result):
+    records: int
+    asked: int
+    rationales: int
+    dropped: int
+
+
+def distill(data: Any, output: StrPath, *, teacher: ModelLike, settings: Overrides | None = None) -> Distillation:
+    """Keep each labelled training record, and add one with the teacher's reasoning. The teacher never sees `valid`."""
+    chosen, source = DistillSettings.resolve(settings), open_data(data)
+    train, valid = source.split()
+    labels, asked = labels_of(train + valid), sorted(train, key=lambda record: record["id"])[: chosen.limit]
+    packs = (source.recipe or load_recipe("general")).load_packs()
+    with claim(output, "distillation") as folder:
+        private = PrivateModel(teacher, packs, folder / "replies.sqlite")
+        reasoned = reasoned_records(asked, labels, private, chosen.max_tokens)
+        summary = Distillation(
+            records=len(train), asked=len(asked), rationales=len(reasoned), dropped=len(asked) - len(reasoned)
+        )
+        return write_derived(folder, train + reasoned, valid, replace(source, labels=labels), summary)
+
+
+def labels_of(records: Sequence[Line]) -> list[str]:
+    labels = sorted({record["messages"][-1]["content"] if "messages" in record else "" for record in records})
+    if not 2 <= len(labels) <= _MOST_LABELS or "" in labels:
+        raise InputError(
+            f"Distilling needs dialogues whose answers are 2 to {_MOST_LABELS} labels; these have {len(labels):,}."
+        )
+    return labels
+
+
+def reasoned_records(records: Sequence[Line], labels: list[str], teacher: PrivateModel, max_tokens: int) -> list[Line]:
+    """One for each record whose rationale says something, and ends on the record's own label."""
+    languages = languages_of([record["messages"][-2]["content"] for record in records])
+
+    def asking(record: Line, request: str) -> list[Message]:
+        *earlier, question, _ = record["messages"]
+        return [*earlier, Message(role="user", content=question["content"] + request)]
+
+    answers = [record["messages"][-1]["content"] for record in records]
+    prompts = [asking(r, _FOR_TEACHER[t].format(label=a)) for r, t, a in zip(records, languages, answers, strict=True)]
+    asked = [Dialogue([Turn(cast(Role, m["role"]), m["content"]) for m in prompt]) for prompt in prompts]
+    rationales = (
+        pl.Series(teacher.answer(asked, max_tokens)).str.replace(r"(?s)<think>.*</think>", "").str.strip_chars()
+    )
+    choices = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+    ending = re.compile(rf"(?<![a-z])({choices})(?:\s*[(（][^)）]{{0,8}}[)）])?\W*$", re.IGNORECASE)
+    return [
+        {
+            "id": record["id"] + REASONED,
+            "messages": [*asking(record, _FOR_STUDENT[language]), Message(role="assistant", content=text)],
+        }
+        for record, language, label, text, size in zip(
+            records, languages, answers, rationales, units(rationales).counts, strict=True
+        )
+        if size >= _LEAST_REASONING_UNITS and (found := ending.search(text)) and found[1].lower() == label.lower()
+    ]

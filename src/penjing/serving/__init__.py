@@ -1,0 +1,1 @@
+"""A model in use, behind the guard."""

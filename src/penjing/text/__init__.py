@@ -1,1 +1,0 @@
-"""What Penjing knows about text: folding, cleaning, masking, facts and risk, on Polars columns."""
