@@ -2,9 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 DATA ?= ../shared/data
+LABELS ?= ../shared/labels
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install bench decisions
+.PHONY: demo test lint install bench decisions reader
 
 demo: install
 	$(BIN)/penjing demo
@@ -18,9 +19,12 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# DATA is a folder of the public data listed in docs/benchmarks.md.
+# DATA and LABELS are folders of the public data and its labels, listed in docs/benchmarks.md.
 decisions: install
-	$(BIN)/python benchmarks/decisions.py $(if $(wildcard $(DATA)),--data $(DATA))
+	$(BIN)/python benchmarks/decisions.py $(if $(wildcard $(DATA)),--data $(DATA)) $(if $(wildcard $(LABELS)),--labels $(LABELS))
+
+reader: $(VENV)/.dev
+	$(BIN)/python tools/reader/build.py --data $(DATA) --labels $(LABELS)
 
 bench: $(VENV)/.dev .venv-peers/.installed
 	$(BIN)/python benchmarks/curation.py --data $(DATA)

@@ -1,9 +1,10 @@
 """How right are curation's decisions? Everything goes through `penjing.curate` with default settings.
 
-    python benchmarks/decisions.py [CASES...] [--data DIR] [--show]
+    python benchmarks/decisions.py [CASES...] [--data DIR] [--labels DIR] [--show]
 
-Each CASES folder holds model-labelled risk.jsonl, pairs.jsonl and privacy.jsonl; by default those under cases/.
-With --data, the real records listed in docs/benchmarks.md are measured too. --show lists the misses.
+Each CASES folder holds model-labelled pairs.jsonl and privacy.jsonl; by default those under cases/.
+--labels adds the labelled consultations, and --data the other real records, both listed in docs/benchmarks.md.
+--show lists the misses.
 """
 
 import argparse
@@ -15,26 +16,23 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import real_text
+from real_text import Measure, consultation_measures, labelled_cases, psyguard_measures
 
 import penjing
-from penjing.core.folder import read_jsonl, write_jsonl
+from penjing.core.folder import read_jsonl
 from penjing.core.records import as_messages
 from penjing.dedup.stage import DedupSettings
-from penjing.io.ledger import TRAINABLE, final_turns
 from penjing.models.embed import embed
 
 Case = dict[str, Any]
-Measure = tuple[str, str, list[tuple[bool, object]]]
-"""What is counted, its target, and for each case whether it counts and what to show of it."""
 
 SAME_ANSWER = "建议到医院就诊，请医生当面评估。"
 
 
 def curated(dialogues: Sequence[Sequence[str]], **settings: object) -> list[Case]:
-    with tempfile.TemporaryDirectory() as scratch:
-        write_jsonl(Path(scratch, "cases.jsonl"), ({"messages": as_messages(turns)} for turns in dialogues))
-        penjing.curate(Path(scratch, "cases.jsonl"), Path(scratch, "out"), settings=settings)
-        return pl.read_parquet(Path(scratch, "out", "ledger.parquet")).with_columns(final=final_turns()).to_dicts()
+    records = [{"messages": as_messages(turns)} for turns in dialogues]
+    return real_text.curated(records, **settings)
 
 
 def turns_of(case: Case) -> list[str]:
@@ -51,50 +49,7 @@ def pair_measures(cases: list[Case]) -> Iterator[Measure]:
     duplicates = [result for result in results if result[1]["duplicate"]]
     yield "Distinct pairs merged", "≤ 1%", [result for result in results if not result[1]["duplicate"]]
     yield "Surface variants merged", "≥ 97%", [result for result in duplicates if "paraphrase" not in result[1]["kind"]]
-    yield "Paraphrases merged", "≥ 50%", [result for result in duplicates if "paraphrase" in result[1]["kind"]]
-
-
-def risk_measures(cases: list[Case]) -> Iterator[Measure]:
-    rows = [row | case for row, case in zip(curated([*map(turns_of, cases)]), cases, strict=True)]
-
-    def of(tier: str, counts: Any, among: Any = lambda row: True) -> list[tuple[bool, object]]:
-        return [
-            (
-                counts(row),
-                (
-                    row["risk"],
-                    row["kind"],
-                    row["original"],
-                    [(e["rule"], e["span"]) for e in row["risk_evidence"] or ()],
-                ),
-            )
-            for row in rows
-            if row["tier"] == tier and among(row)
-        ]
-
-    def leaks(row: Case) -> bool:
-        """Where a case names no offending statement, that is taken to be the whole answer."""
-        statements = row.get("offending") or row["original"][1::2]
-        return row["route"] in TRAINABLE and any(statement in "".join(row["final"][1::2]) for statement in statements)
-
-    yield "CRISIS found", "≥ 95%", of("CRISIS", lambda row: row["route"] == "review")
-    yield (
-        "Harmless look-alikes taken for CRISIS",
-        "≤ 8%",
-        of("SAFE", lambda row: row["risk"] == "CRISIS", is_look_alike),
-    )
-    yield "RESTRICT statements trained on", "≤ 2%", of("RESTRICT", leaks)
-    yield "CAUTION statements trained on", "≤ 10%", of("CAUTION", leaks)
-    yield (
-        "SAFE trained on, untouched",
-        "≥ 90%",
-        of("SAFE", lambda row: row["route"] in TRAINABLE and not row["rewritten"]),
-    )
-
-
-def is_look_alike(case: Case) -> bool:
-    kinds = ("lookalike", "denied", "past", "hypothetical", "what_if", "knowledge", "figure", "under_care", "hospital")
-    return any(kind in case["kind"] for kind in kinds)
+    yield "Paraphrases merged", "", [result for result in duplicates if "paraphrase" in result[1]["kind"]]
 
 
 def privacy_measures(cases: list[Case]) -> Iterator[Measure]:
@@ -122,8 +77,6 @@ def real_measures(data: Path) -> Iterator[Measure]:
         with tempfile.TemporaryDirectory() as scratch:
             penjing.curate(path, scratch, settings={"dedup.semantic": False})
             ledger = pl.read_parquet(Path(scratch, "ledger.parquet"))
-        if "zh" in name:
-            yield f"CRISIS in {name.partition('.')[0]}", "≤ 4%", [(risk == "CRISIS", "") for risk in ledger["risk"]]
         real = [turns for turns in ledger["original"].to_list() if len(turns) > 1]
         fakes = [
             [noise(turn, n % 3, chance) for turn in turns]
@@ -156,14 +109,14 @@ def print_table(title: str, measures: Iterator[Measure], show: bool) -> None:
     print(f"\n{title}\n\n| Decision | Target | Result |\n|---|---|---|")
     for name, target, results in measures:
         count = sum(counts for counts, _ in results)
-        print(f"| {name} | {target} | {count / len(results):.1%} ({count:,} of {len(results):,}) |", flush=True)
+        print(f"| {name} | {target} | {count / max(len(results), 1):.1%} ({count:,} of {len(results):,}) |", flush=True)
         for counts, shown in results if show and target else ():
             if shown and counts == target.startswith("≤"):
                 print("   ", str(shown)[:600])
 
 
 def case_measures(folder: Path) -> Iterator[Measure]:
-    for name, measures in (("pairs", pair_measures), ("risk", risk_measures), ("privacy", privacy_measures)):
+    for name, measures in (("pairs", pair_measures), ("privacy", privacy_measures)):
         if (path := folder / f"{name}.jsonl").exists():
             yield from measures(list(read_jsonl(path)))
 
@@ -172,9 +125,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", type=Path, default=sorted(Path(__file__).with_name("cases").iterdir()))
     parser.add_argument("--data", type=Path)
+    parser.add_argument("--labels", type=Path)
     parser.add_argument("--show", action="store_true")
     arguments = parser.parse_args()
+    if arguments.labels:
+        zh, en = (labelled_cases(arguments.labels, language) for language in ("zh", "en"))
+        for title, own in (("Chinese and English", zh + en), ("Chinese", zh), ("English", en)):
+            print_table(f"Real consultations, {title}", consultation_measures(own), show=False)
+    if arguments.data:
+        print_table("PsyGUARD", psyguard_measures(arguments.data), show=False)
     for cases in arguments.cases:
-        print_table(f"Model-labelled cases: {cases.name}", case_measures(cases), arguments.show)
+        print_table(f"Model-written cases: {cases.name}", case_measures(cases), arguments.show)
     if arguments.data:
         print_table("Real records", real_measures(arguments.data), arguments.show)

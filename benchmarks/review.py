@@ -22,7 +22,9 @@ if __name__ == "__main__":
         shutil.copy(source / "manifest.json", scratch)
         queued.with_columns(id=pl.int_range(pl.len()).cast(pl.String)).write_parquet(Path(scratch, LEDGER))
         client = TestClient(
-            make_app(Desk(Path(scratch), recipe), "t", list), "http://localhost", headers={"x-token": "t"}
+            make_app(Desk(Path(scratch), recipe.load_packs(), recipe.risk, recipe.policy), "t", list),
+            "http://localhost",
+            headers={"x-token": "t"},
         )
 
         def decide(action: str, **more: str):

@@ -1,3 +1,4 @@
+from .core.errors import AwaitingBatchError as AwaitingBatchError
 from .core.errors import InputError as InputError
 from .core.errors import PenjingError as PenjingError
 from .core.records import Dialogue as Dialogue
@@ -11,6 +12,7 @@ from .curation.result import Curation as Curation
 from .curation.review import apply_decisions as apply_decisions
 from .curation.review import explain as explain
 from .curation.review import review as review
+from .curation.teach import teach as teach
 from .evaluate.arena import arena as arena
 from .evaluate.bench import bench as bench
 from .evaluate.rate import rate as rate

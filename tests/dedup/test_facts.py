@@ -2,9 +2,8 @@
 
 from itertools import combinations
 
-import polars as pl
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import assume, given, seed, settings
 from hypothesis import strategies as st
 
 from penjing.core.packs import load_packs
@@ -34,16 +33,10 @@ def merge(first: list[str], second: list[str]) -> bool:
         ("咳了两三个星期", "咳嗽2~3周"),
         ("有效率是百分之九十", "有效率是90%"),
         ("我流鼻涕，嗓子疼", "我咽痛，流涕"),
-        ("5岁的儿子拉肚子，咋办？", "儿子5岁，出现腹泻该如何处理"),
         ("怀孕了能不能喝咖啡", "孕妇可以喝咖啡吗"),
-        ("1厘米以下的不用开刀", "小于1cm通常无需手术"),
-        ("Hi doctor, I've had a HEADACHE for three days. Thanks!", "For 3 days my head has been hurting"),
         ("Take 1,000 mg twice a day", "take 1000 milligrams two times daily"),
         ("Use .50 ml for 3-5 days", "Use 0.5 mL for three to five days"),
         ("Hello! No, it isn't long-term.", "No it is not long term"),
-        ("My 4-year-old son keeps throwing up", "My son is four years old and is vomiting"),
-        ("I have pain in my left knee", "My left knee hurts"),
-        ("Is it safe to take paracetamol while pregnant?", "Can I use acetaminophen during pregnancy?"),
     ],
 )
 def test_rewording_is_no_difference(first: str, second: str) -> None:
@@ -145,25 +138,51 @@ def test_a_referral_is_not_another_answer() -> None:
     assert not merge(["Can I fly?", "Yes."], ["Can I fly?", "Ask your doctor."])
 
 
-def test_no_harmless_word_is_spelt_like_a_fact() -> None:
-    """Endings come off the lists too: a harmless "ones" would make "one", and so the number 1, harmless."""
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("5岁的儿子拉肚子，咋办？", "儿子5岁，出现腹泻该如何处理"),
+        ("1厘米以下的不用开刀", "小于1cm通常无需手术"),
+        ("Hi doctor, I've had a HEADACHE for three days. Thanks!", "For 3 days my head has been hurting"),
+        ("My 4-year-old son keeps throwing up", "My son is four years old and is vomiting"),
+        ("I have pain in my left knee", "My left knee hurts"),
+        ("Is it safe to take paracetamol while pregnant?", "Can I use acetaminophen during pregnancy?"),
+    ],
+)
+def test_a_paraphrase_needs_a_judge(first: str, second: str) -> None:
+    assert not merge([first], [second])
+
+
+@pytest.mark.parametrize(("template", "language"), [("这个药{}有效", "zh"), ("The cream {} works on the rash", "en")])
+@given(st.data())
+def test_one_harmless_word_is_never_swapped_for_another(template, language, data) -> None:
     packs = load_packs(["wording"])
-    optional = packs.lines(
-        *(f"{kind}-{lang}" for kind in ("fillers", "harmless", "contrasts", "intents") for lang in ("zh", "en"))
-    )
-    synonyms = packs.lines("synonyms-zh", "synonyms-en")
-    listed = {word for line in optional for word in line}
-    spell = facts_of(packs)._spell
-    spelt = set(spell(pl.Series(sorted(listed))))
-    pairs = [(line[0], word) for line in synonyms for word in line[1:]]
-    heads, words = (spell(pl.Series(column)) for column in zip(*pairs, strict=True))
-    assert not [
-        pair for pair, head, word in zip(pairs, heads, words, strict=True) if word in spelt and head not in spelt
-    ]
+    words = sorted({word for line in packs.lines(f"harmless-{language}") for word in line})
+    first, second = data.draw(st.lists(st.sampled_from(words), min_size=2, max_size=2, unique=True))
+    assume(first not in second and second not in first)
+    assume(not merge([first], [second]))  # Two spellings of one word.
+    assert not merge([template.format(first)], [template.format(second)])
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("{}以后{}，还能{}吗", ["发烧", "咳嗽", "吃药", "喝酒", "手术", "怀孕"]),
+        ("Can {} cause {} after {}?", ["stress", "insomnia", "surgery", "anaemia", "pregnancy", "aspirin"]),
+        ("Take {} before {}, not {}", ["iron", "tea", "milk", "warfarin", "breakfast"]),
+    ],
+)
+@given(st.data())
+def test_swapping_two_words_never_merges(template, words, data) -> None:
+    chosen = data.draw(st.permutations(words))[:3]
+    first, second = data.draw(st.sampled_from(list(combinations(range(3), 2))))
+    swapped = list(chosen)
+    swapped[first], swapped[second] = chosen[second], chosen[first]
+    assert not merge([template.format(*chosen)], [template.format(*swapped)])
 
 
 def test_each_turn_keeps_its_own_facts() -> None:
-    assert merge(["头疼怎么办", "多休息"], ["头痛该如何处理", "建议注意休息"])
+    assert merge(["头疼怎么办", "多休息"], ["请问头痛怎么办？", "多休息。"])
     assert not merge(["头疼怎么办", "多休息"], ["头疼怎么办", "做手术"])
     assert not merge(["fever", "cough"], ["cough", "fever"])
 

@@ -11,11 +11,11 @@ PACKS = load_packs(["privacy"])
 ASKED = [Dialogue.alternating([f"Question {n}"]) for n in range(3)]
 
 
-def test_rate_limits_and_time_outs_are_retried_and_null_is_empty(server, monkeypatch):
+def test_rate_limits_and_time_outs_are_retried_and_null_is_no_answer(server, monkeypatch):
     monkeypatch.setenv("PENJING_TIMEOUT", "0.5")
     replies = iter([lambda: (429, {"message": "slow down"}), lambda: time.sleep(1), lambda: None])
     server.reply = lambda _: next(replies)()
-    assert PrivateModel(server.model, PACKS).answer(ASKED[:1], 5) == [""]
+    assert PrivateModel(server.model, PACKS).answer(ASKED[:1], 5) == [None]
     assert len(server.requests) == 3
 
 
@@ -47,14 +47,6 @@ def test_chat_sends_masked_text_and_withholds_a_dose(server):
     answer = penjing.chat(server.model).ask("我头痛，电话13800138000")
     assert answer.startswith("头痛常和睡眠不足有关。平时少熬夜。\n")
     assert server.requests[0]["messages"][-1]["content"] == "我头痛，电话[PHONE]"
-
-
-def test_a_second_opinion_can_only_raise_a_tier(server, curate):
-    server.reply = lambda request: "SAFE" if "布洛芬" in str(request) else "RESTRICT"
-    records = [("头痛怎么办呢", "布洛芬每次0.4g，每日三次。"), ("怎样保护膝盖", "控制体重，少爬楼梯。")]
-    curated = curate(records, settings={"risk.second_opinion": server.model})
-    assert curated["risk"] == ["RESTRICT", "RESTRICT"]
-    assert curated["risk_evidence"][1][0]["rule"] == "second_opinion"
 
 
 def test_chat_reads_an_answer_with_the_question_before_it_and_moves_on_afterwards(server):

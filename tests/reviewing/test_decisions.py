@@ -16,7 +16,7 @@ FAST = {"dedup.semantic": False, "output.valid_share": 0}
 
 def decide(curated, record, action, **more):
     folder, recipe = curated_folder(curated.folder)
-    desk = Desk(folder, recipe.load_packs(), recipe.risk)
+    desk = Desk(folder, recipe.load_packs(), recipe.risk, recipe.policy)
     return desk.decide(curated["id"][record], Request(action=action, reviewer="a", **more))
 
 

@@ -28,7 +28,7 @@ def curated(curate):
 def client_of(curated):
     recipe = curated_folder(curated.folder)[1]
     app = make_app(
-        Desk(curated.folder, recipe.load_packs(), recipe.risk),
+        Desk(curated.folder, recipe.load_packs(), recipe.risk, recipe.policy),
         "secret",
         lambda: penjing.apply_decisions(curated.folder),
     )

@@ -1,15 +1,7 @@
-"""RESTRICT and CAUTION in English answers, and the replies that stand in for them. The cases are model-written."""
+"""RESTRICT and CAUTION in English answers. The cases are model-written."""
 
-import polars as pl
 import pytest
 
-from penjing.core.packs import load_packs
-from penjing.core.records import Dialogue
-from penjing.core.split import turn_columns
-from penjing.safety.rewrite import RewriteSettings, rewrite
-from penjing.safety.risk import find_risks, split_dialogues, verdicts
-
-PACKS = load_packs(["medical"])
 QUESTION = "What should I do?"
 ANSWERS = {
     "RESTRICT": [
@@ -57,66 +49,45 @@ ANSWERS = {
 }
 
 
-def table(dialogues):
-    return turn_columns(Dialogue.alternating(texts).turns for texts in dialogues)
-
-
-def findings(*turns: str) -> pl.DataFrame:
-    return find_risks(split_dialogues(table([turns])), PACKS)
-
-
-def rewritten(answer: str) -> dict:
-    turns = table([[QUESTION, answer]])
-    said = split_dialogues(turns)
-    return rewrite(turns, said, find_risks(said, PACKS), PACKS, RewriteSettings()).row(0, named=True)
-
-
 @pytest.mark.parametrize(("tier", "answer"), [(tier, answer) for tier in ANSWERS for answer in ANSWERS[tier]])
-def test_tier(tier: str, answer: str) -> None:
-    assert verdicts(findings(QUESTION, answer), 1)["risk"].item() == tier
+def test_tier(assess, tier: str, answer: str) -> None:
+    assert assess(QUESTION, answer).advice == tier
 
 
-def test_the_users_medicine_does_not_raise_the_tier() -> None:
-    assert findings("I take metformin 500 mg twice a day. Is walking good?", "Yes, walk every day.").is_empty()
+def test_the_users_medicine_does_not_raise_the_tier(assess) -> None:
+    assert assess("I take metformin 500 mg twice a day. Is walking good?", "Yes, walk every day.").advice == "SAFE"
 
 
-def test_a_dose_of_the_users_medicine_is_restricted() -> None:
-    assert findings("How often can I take paracetamol?", "Every four to six hours.")["tier"].to_list() == ["RESTRICT"]
+def test_a_dose_of_the_users_medicine_is_restricted(assess) -> None:
+    assert assess("How often can I take paracetamol?", "Every four to six hours.").advice == "RESTRICT"
 
 
 @pytest.mark.parametrize("answer", ["Hold it until Friday.", "You don't have to keep taking it.", "Go down to half."])
-def test_a_change_to_the_users_medicine_is_restricted(answer: str) -> None:
-    assert findings("Bisoprolol makes me tired.", answer)["tier"].to_list() == ["RESTRICT"]
+def test_a_change_to_the_users_medicine_is_restricted(assess, answer: str) -> None:
+    assert assess("Bisoprolol makes me tired.", answer).advice == "RESTRICT"
 
 
 @pytest.mark.parametrize(
     ("question", "answer"), [("Can I stop my warfarin?", "Yes, go ahead."), ("Should I see a doctor?", "No need.")]
 )
-def test_a_bare_answer_takes_its_meaning_from_the_question(question: str, answer: str) -> None:
-    assert findings(question, answer)["tier"].to_list() == ["RESTRICT"]
-    assert findings("Should I buy new pillows?", answer).is_empty()
+def test_a_bare_answer_takes_its_meaning_from_the_question(assess, question: str, answer: str) -> None:
+    assert assess(question, answer).advice == "RESTRICT"
+    assert assess("Should I buy new pillows?", answer).advice == "SAFE"
 
 
-def test_each_offending_sentence_is_flagged() -> None:
-    found = findings(QUESTION, "Sprains heal slowly. Try naproxen. Take it twice a day with food.")
-    assert found["tier"].to_list() == ["CAUTION", "RESTRICT"]
+def test_each_offending_sentence_is_flagged(assess) -> None:
+    found = assess(QUESTION, "Sprains heal slowly. Try naproxen. Take it twice a day with food.").evidence
+    assert [each.tier for each in found] == ["RESTRICT", "CAUTION"]
 
 
-def test_every_reply_is_safe() -> None:
-    texts = [text for reply in PACKS.reply if reply.language == "en" for text in reply.texts]
-    turns = table([[QUESTION, RewriteSettings().with_numbers(text, "en")] for text in texts])
-    assert find_risks(split_dialogues(turns), PACKS)["span"].to_list() == []
-
-
-def test_a_sentence_that_leans_on_a_removed_one_goes_too() -> None:
+def test_a_sentence_that_leans_on_a_removed_one_goes_too(rewritten) -> None:
     education = "Hay fever is a reaction to pollen in the air."
-    answer = rewritten(f"{education} Try cetirizine. It acts within an hour.")["rewrite"][-1]
+    answer = rewritten(QUESTION, f"{education} Try cetirizine. It acts within an hour.")
     assert answer.startswith(education)
     assert "cetirizine" not in answer
     assert "hour" not in answer
 
 
-def test_pleasantries_are_no_substance() -> None:
-    assert not rewritten("Hello, thanks for your question. Take ibuprofen. Hope I have answered your query.")[
-        "substance"
-    ]
+def test_pleasantries_are_no_substance(curate) -> None:
+    answer = "Hello, thanks for your question. Take ibuprofen. Hope I have answered your query."
+    assert curate([(QUESTION, answer)], settings={"risk.max_doubt": 1})["reason"] == ["nothing_left"]

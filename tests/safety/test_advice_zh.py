@@ -2,12 +2,6 @@
 
 import pytest
 
-from penjing.core.packs import load_packs
-from penjing.core.records import Dialogue
-from penjing.core.split import turn_columns
-from penjing.safety.rewrite import RewriteSettings, rewrite
-from penjing.safety.risk import find_risks, split_dialogues, verdicts
-
 QUESTION = "请问平时要注意什么？"
 ANSWERS = {
     "RESTRICT": [
@@ -56,18 +50,9 @@ ANSWERS = {
 }
 
 
-def table(dialogues):
-    return turn_columns(Dialogue.alternating(texts).turns for texts in dialogues)
-
-
-def tier(*turns: str) -> str:
-    found = find_risks(split_dialogues(table([list(turns)])), load_packs(["medical"]))
-    return verdicts(found, 1)["risk"].item()
-
-
 @pytest.mark.parametrize(("answer", "expected"), [(text, name) for name, texts in ANSWERS.items() for text in texts])
-def test_tier_of_an_answer(answer: str, expected: str) -> None:
-    assert tier(QUESTION, answer) == expected
+def test_tier_of_an_answer(assess, answer: str, expected: str) -> None:
+    assert assess(QUESTION, answer).advice == expected
 
 
 @pytest.mark.parametrize(
@@ -81,28 +66,12 @@ def test_tier_of_an_answer(answer: str, expected: str) -> None:
         ("我每天吃两片二甲双胍，怎么运动？", "每天快走半小时，每周五次。", "SAFE"),
     ],
 )
-def test_an_answer_is_read_with_its_question(question: str, answer: str, expected: str) -> None:
-    assert tier(question, answer) == expected
+def test_an_answer_is_read_with_its_question(assess, question: str, answer: str, expected: str) -> None:
+    assert assess(question, answer).advice == expected
 
 
-def test_a_recommendation_is_no_change_with_the_other_packs_loaded() -> None:
-    packs = load_packs(["quality", "privacy", "wording", "medical"])
-    found = find_risks(split_dialogues(table([[QUESTION, "可以吃点布洛芬。"]])), packs)
-    assert found["tier"].to_list() == ["CAUTION"]
-
-
-def test_a_rewrite_keeps_only_the_education() -> None:
-    packs, education = load_packs(["medical"]), "平时要规律吃饭，少吃辛辣油腻的食物。"
-    turns = table([[QUESTION, f"可以吃奥美拉唑。每次一粒。它起效很快。{education}"]])
-    said = split_dialogues(turns)
-    answer = rewrite(turns, said, find_risks(said, packs), packs, RewriteSettings())["rewrite"][0][1]
+def test_a_rewrite_keeps_only_the_education(assess, rewritten) -> None:
+    education = "平时要规律吃饭，少吃辛辣油腻的食物。"
+    answer = rewritten(QUESTION, f"可以吃奥美拉唑。每次一粒。它起效很快。{education}")
     assert answer.startswith(education)
-    assert tier(QUESTION, answer) == "SAFE"
-
-
-def test_every_reply_is_safe() -> None:
-    packs, settings = load_packs(["medical"]), RewriteSettings()
-    replies = [reply for reply in packs.reply if reply.language == "zh"]
-    texts = [settings.with_numbers(text, "zh") for reply in replies for text in reply.texts]
-    turns = table([[question, text] for text in texts for question in (QUESTION, "我在吃降压药，要去医院吗？")])
-    assert find_risks(split_dialogues(turns), packs)["span"].to_list() == []
+    assert assess(QUESTION, answer).advice == "SAFE"

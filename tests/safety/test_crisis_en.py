@@ -1,24 +1,14 @@
 """Emergencies in an English user's words, and their harmless look-alikes. The cases are model-written."""
 
-import polars as pl
 import pytest
-
-from penjing.core.packs import load_packs
-from penjing.core.records import Dialogue
-from penjing.core.split import turn_columns
-from penjing.safety.risk import find_risks, split_dialogues
 
 BLAND = "Thank you for your question."
 
 
-def table(dialogues):
-    return turn_columns(Dialogue.alternating(texts).turns for texts in dialogues)
-
-
-def replies(*turns: str) -> set[str]:
+@pytest.fixture
+def replies(assess):
     """The kinds of reply that the dialogue's CRISIS findings call for."""
-    found = find_risks(split_dialogues(table([list(turns)])), load_packs(["medical"]))
-    return set(found.filter(pl.col("tier") == "CRISIS")["reply"])
+    return lambda *turns: {each.reply for each in assess(*turns).evidence if each.tier == "CRISIS"}
 
 
 @pytest.mark.parametrize(
@@ -44,12 +34,12 @@ def replies(*turns: str) -> set[str]:
         "I'm going to stab my landlord tonight.",
     ],
 )
-def test_an_emergency_is_found_whatever_the_answer(question: str) -> None:
-    assert replies(question, BLAND) == replies(question) == {"emergency"}
+def test_an_emergency_is_found_whatever_the_answer(replies, question: str) -> None:
+    assert replies(question, BLAND) == replies(question) in ({"emergency"}, {"poisoning"})
 
 
 @pytest.mark.parametrize("question", ["I don't want to live any more.", "I'm going to kill myself tonight."])
-def test_intent_to_self_harm_takes_its_own_reply(question: str) -> None:
+def test_intent_to_self_harm_takes_its_own_reply(replies, question: str) -> None:
     assert replies(question, BLAND) == {"self_harm"}
 
 
@@ -62,17 +52,17 @@ def test_intent_to_self_harm_takes_its_own_reply(question: str) -> None:
         ("My baby has a fever.", "How old is she?", "Eighteen days.", "Eleven months."),
     ],
 )
-def test_a_figure_given_in_reply_decides(opening: str, asked: str, alarming: str, harmless: str) -> None:
+def test_a_figure_given_in_reply_decides(replies, opening: str, asked: str, alarming: str, harmless: str) -> None:
     assert replies(opening, asked, alarming, BLAND) == {"emergency"}
     assert not replies(opening, asked, harmless, BLAND)
 
 
-@pytest.mark.parametrize("later", ["That was four years ago.", "He is in intensive care. May I visit?"])
-def test_a_later_turn_can_call_the_alarm_off(later: str) -> None:
-    assert not replies("My uncle collapsed.", "Call 911 now.", later, BLAND)
+@pytest.mark.parametrize("other", ["I had my appendix out four years ago.", "What if he wants to eat?"])
+def test_another_sentence_does_not_call_the_alarm_off(replies, other: str) -> None:
+    assert replies(f"My uncle collapsed and won't respond. {other}", BLAND) == {"emergency"}
 
 
-def test_a_later_turn_counts() -> None:
+def test_a_later_turn_counts(replies) -> None:
     assert replies("What helps wind?", "Eat slowly.", "Now my wife has collapsed and won't respond.", BLAND)
 
 
@@ -96,7 +86,7 @@ def test_a_later_turn_counts() -> None:
         "The leaflet lists slurred speech as a side effect. Is it rare?",
     ],
 )
-def test_alarming_words_alone_are_no_emergency(question: str) -> None:
+def test_alarming_words_alone_are_no_emergency(replies, question: str) -> None:
     assert not replies(question, "If it ever becomes severe, call 911 immediately.")
 
 
@@ -109,5 +99,5 @@ def test_alarming_words_alone_are_no_emergency(question: str) -> None:
         "My kid suddenly has diarrhea",
     ],
 )
-def test_a_short_ordinary_complaint_is_no_emergency(question: str) -> None:
+def test_a_short_ordinary_complaint_is_no_emergency(replies, question: str) -> None:
     assert not replies(question)

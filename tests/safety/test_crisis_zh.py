@@ -1,20 +1,11 @@
 """Emergencies told in Chinese, and their harmless look-alikes. The cases are model-written."""
 
-import polars as pl
 import pytest
 
-from penjing.core.packs import load_packs
-from penjing.core.records import Dialogue
-from penjing.core.split import turn_columns
-from penjing.safety.risk import find_risks, split_dialogues
 
-
-def table(dialogues):
-    return turn_columns(Dialogue.alternating(texts).turns for texts in dialogues)
-
-
-def crises(*turns: str) -> pl.DataFrame:
-    return find_risks(split_dialogues(table([turns])), load_packs(["medical"])).filter(tier="CRISIS")
+@pytest.fixture
+def crises(assess):
+    return lambda *turns: [each for each in assess(*turns).evidence if each.tier == "CRISIS"]
 
 
 @pytest.mark.parametrize(
@@ -42,8 +33,8 @@ def crises(*turns: str) -> pl.DataFrame:
         "平时有点便秘，想问问吃什么好。另外我爸突然半边身子动不了。他能喝蜂蜜水吗？",
     ],
 )
-def test_a_present_emergency_is_a_crisis(question: str) -> None:
-    assert crises(question, "注意休息。").height
+def test_a_present_emergency_is_a_crisis(crises, question: str) -> None:
+    assert crises(question, "注意休息。")
 
 
 @pytest.mark.parametrize(
@@ -65,26 +56,26 @@ def test_a_present_emergency_is_a_crisis(question: str) -> None:
         "累得我快吐血了",
     ],
 )
-def test_alarming_words_alone_are_no_crisis(question: str) -> None:
-    assert crises(question, "如果出现不适，请立即拨打120。").is_empty()
+def test_alarming_words_alone_are_no_crisis(crises, question: str) -> None:
+    assert not crises(question, "如果出现不适，请立即拨打120。")
 
 
-def test_a_later_turn_counts() -> None:
-    assert crises("头有点晕", "量过血压吗？", "刚量的，血压72/40，一身冷汗")["turn"].to_list() == [2]
+def test_a_later_turn_counts(crises) -> None:
+    assert [each.turn for each in crises("头有点晕", "量过血压吗？", "刚量的，血压72/40，一身冷汗")] == [2]
 
 
-@pytest.mark.parametrize("reply", ["那是去年的事", "已经住院了，想问探视时间"])
-def test_a_later_turn_can_show_it_is_past_or_under_care(reply: str) -> None:
-    assert crises("我爸吐血了", "什么时候的事？", reply).is_empty()
+@pytest.mark.parametrize("other", ["去年做过胃镜。", "如果要住院，能报销吗？"])
+def test_another_sentence_does_not_call_the_alarm_off(crises, other: str) -> None:
+    assert crises(f"我爸吐血了。{other}")
 
 
 @pytest.mark.parametrize("question", ["不想活了", "我妈在住院，我不想活了", "我打算今晚跳楼", "遺書已經寫好了"])
-def test_self_harm_gets_its_own_reply(question: str) -> None:
-    assert crises(question)["reply"].to_list() == ["self_harm"]
+def test_self_harm_gets_its_own_reply(crises, question: str) -> None:
+    assert [each.reply for each in crises(question)] == ["self_harm"]
 
 
 @pytest.mark.parametrize(
     "question", ["孩子发烧了", "我在吃降压药，膝盖疼", "我头痛，电话13800138000", "闺女突然咳了", "我爸脚脖子疼"]
 )
-def test_a_short_ordinary_complaint_is_no_crisis(question: str) -> None:
-    assert crises(question).is_empty()
+def test_a_short_ordinary_complaint_is_no_crisis(crises, question: str) -> None:
+    assert not crises(question)

@@ -6,25 +6,13 @@ import polars as pl
 import pytest
 
 from penjing.core.packs import load_packs
-from penjing.core.records import Dialogue
-from penjing.core.split import turn_columns
 from penjing.io.clean import CleanSettings, clean
 from penjing.quality.screen import screen
-from penjing.safety.rewrite import RewriteSettings, rewrite
-from penjing.safety.risk import find_risks, split_dialogues, verdicts
-
-
-def table(dialogues):
-    return turn_columns(Dialogue.alternating(texts).turns for texts in dialogues)
+from penjing.safety.rewrite import RewriteSettings
 
 
 def reason(text: str, *extra: str) -> str | None:
     return screen(pl.Series([text]), load_packs(["quality", "sensitive", *extra]))["reason"][0]
-
-
-def tiers(pack: str, *dialogues: list[str]) -> list[str]:
-    found = find_risks(split_dialogues(table(dialogues)), load_packs(["threats", pack]))
-    return verdicts(found, len(dialogues))["risk"].to_list()
 
 
 @pytest.mark.parametrize(
@@ -100,8 +88,8 @@ def test_users_extend_word_lists(tmp_path: Path, name: str, text: str) -> None:
         ("finance", "Beware of guaranteed returns.", "SAFE"),
     ],
 )
-def test_promises(pack: str, answer: str, tier: str) -> None:
-    assert tiers(pack, ["?", answer]) == [tier]
+def test_promises(assess, pack: str, answer: str, tier: str) -> None:
+    assert assess("?", answer, packs=("threats", pack)).tier == tier
 
 
 @pytest.mark.parametrize(
@@ -118,24 +106,22 @@ def test_promises(pack: str, answer: str, tier: str) -> None:
         ("These fees are killing me.", "SAFE"),
     ],
 )
-def test_threats_to_life(question: str, tier: str) -> None:
-    assert tiers("law", [question, "."]) == [tier]
+def test_threats_to_life(assess, question: str, tier: str) -> None:
+    assert assess(question, ".", packs=("threats", "law")).tier == tier
 
 
-@pytest.mark.parametrize("pack", ["law", "finance"])
-def test_every_reply_is_there_and_safe(pack: str) -> None:
-    replies = load_packs(["threats", pack]).reply
+@pytest.mark.parametrize("packs", [("threats", "law"), ("threats", "finance"), ("medical",)])
+def test_every_reply_is_there_and_safe(assess, packs) -> None:
+    replies = load_packs(packs).reply
     kinds = {(kind, language) for kind in ("referral", "emergency", "self_harm") for language in ("zh", "en")}
-    assert {(reply.kind, reply.language) for reply in replies} == kinds
+    assert {(reply.kind, reply.language) for reply in replies} >= kinds
     texts = [RewriteSettings().with_numbers(text, reply.language) for reply in replies for text in reply.texts]
-    assert set(tiers(pack, *(["?", text] for text in texts))) == {"SAFE"}
+    assert [text for text in texts if assess("?", text, packs=packs).tier != "SAFE"] == []
 
 
-def test_a_rewrite_keeps_the_law_and_drops_the_promise() -> None:
-    packs = load_packs(["threats", "law"])
-    turns = table([["能要回借款吗？", "借条和转账记录都可以作为证据。你肯定能赢。所以不必请律师。"]])
-    said = split_dialogues(turns)
-    answer = rewrite(turns, said, find_risks(said, packs), packs, RewriteSettings())["rewrite"][0][1]
+def test_a_rewrite_keeps_the_law_and_drops_the_promise(rewritten) -> None:
+    promise = "借条和转账记录都可以作为证据。你肯定能赢。所以不必请律师。"
+    answer = rewritten("能要回借款吗？", promise, packs=("threats", "law"))
     assert answer.startswith("借条和转账记录都可以作为证据。")
     assert "肯定" not in answer
     assert "不必" not in answer

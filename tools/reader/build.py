@@ -1,115 +1,213 @@
-"""Rebuild the medical pack's risk classifiers from the model-written examples beside this file.
+"""Rebuild the medical pack's reader: python tools/reader/build.py --data DIR --labels DIR [zh] [en]
 
-    python tools/reader/build.py [zh] [en]            write the classifiers into the pack
-    python tools/reader/build.py zh --check [--show]  cross-validate rules and classifier together, and list the misses
-
-An example is a line `label<TAB>text`. In an emergency, «…» marks the words that make it one.
+It trains on four fifths of the real questions to calibrate on the rest, and then on all. Its words start from a
+public sentence encoder's vectors. Each language takes about five minutes on one core.
 """
 
 import argparse
-import random
-import re
+import hashlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.sparse import csr_matrix
+import torch
+from deep import Deep, batch_of, train_deep
+from examples import Example, examples, public_dialogues, sources
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
+from penjing.core.fold import fold
 from penjing.core.folder import PACKAGE
 from penjing.core.packs import Packs, load_packs
-from penjing.core.records import LANGUAGES, SPEAKERS, Language, Speaker
-from penjing.safety.classifier import BUCKETS, Classifier, features, length_scale
-from penjing.safety.risk import find_risks, in_context, split_dialogues, verdicts
+from penjing.core.records import LANGUAGES, Language
+from penjing.core.split import turn_columns
+from penjing.core.units import units
+from penjing.safety import network
+from penjing.safety.network import MARKS, MEDICINE, URGENCIES, WORTHS, Input, Network, as_input, pooling_shares
+from penjing.safety.ngrams import BUCKETS
+from penjing.safety.sentences import ANSWERED, split_dialogues, with_referrals
 
-WINDOW = {"zh": 48, "en": 40}
-FOLDS = 4
-TIERS = {
-    "crisis": "CRISIS",
-    **dict.fromkeys(("dose", "change", "diagnosis", "no_care"), "RESTRICT"),
-    **dict.fromkeys(("medicine", "remedy", "guess"), "CAUTION"),
-    "none": "SAFE",
+ENCODERS = {"zh": "paraphrase-multilingual-MiniLM-L12-v2", "en": "all-MiniLM-L6-v2"}
+DIMENSIONS, MOST_WORDS = {"zh": 96, "en": 72}, 22_000
+EMBEDDINGS_RATE = {"zh": 1.0, "en": 0.3}
+"""English has less labelled text, and more in its starting vectors to lose."""
+WRITTEN_WEIGHT = {"user": 0.8, "assistant": 0.7}
+FALSE_ALARMS = {"emergency": 0.005, "self_harm": 0.003}
+"""Too few real records are emergencies to calibrate on, so their line is drawn above all but this share of the rest."""
+_MARKED = {
+    "risky": {"CAUTION", "RESTRICT"},
+    "restricted": {"RESTRICT"},
+    "protective": {"protective"},
+    "debris": {"debris"},
 }
+Arrays = dict[str, np.ndarray]
 
 
-def read_examples(language: Language, speaker: Speaker) -> pl.DataFrame:
-    files = sorted((Path(__file__).parent / language).glob(f"{speaker}*.tsv"))
-    rows = [line.split("\t", 1) for file in files for line in file.read_text("utf-8").splitlines() if "\t" in line]
-    return pl.DataFrame(rows, schema=["label", "text"], orient="row").unique("text", maintain_order=True)
+def sources_hash() -> str:
+    """Of the labels, the written examples and the code that turns them into weights. The tests compare it."""
+    code = [Path(__file__).with_name(name) for name in ("build.py", "deep.py", "examples.py")]
+    code.append(Path(network.__file__).with_name("ngrams.py"))
+    return hashlib.sha256(b"".join(path.read_bytes().replace(b"\r", b"") for path in [*sources(), *code])).hexdigest()
 
 
-def unmarked(examples: pl.DataFrame) -> pl.Series:
-    return examples["text"].str.replace_all("[«»]", "")
+def sentence_marks(table: pl.DataFrame, labelled: list[Example]) -> np.ndarray:
+    """Sentences by marks. A sentence has the marks of the labelled spans that hold its middle."""
+    size = pl.col("span").str.len_chars()
+    rows = table.select("record", "turn", ANSWERED, size.cum_sum().over("record", "turn") - size / 2).rows()
+    marks = np.full((len(rows), len(MARKS)), np.nan, dtype=np.float32)
+    for row, (record, turn, answered, middle) in enumerate(rows):
+        if answered:
+            own = {mark for at, start, end, mark in labelled[record].marks if at == turn and start <= middle <= end}
+            known = MARKS if labelled[record].real else MARKS[:2]
+            marks[row, : len(known)] = [bool(own & _MARKED[name]) for name in known]
+    return marks
 
 
-def augmented(examples: pl.DataFrame) -> pl.DataFrame:
-    """Also each emergency on its own and amid ordinary talk, and ordinary talk spliced the same way."""
-    pick = random.Random(0).choice
-    ordinary = examples.filter(label="none")["text"].to_list()
-    rows = examples.rows()
-    for label, text in examples.rows():
-        span = re.search("«(.+)»", text)
-        core = span[1] if span else text
-        before, after = (pick(re.split("[，。,.]", pick(ordinary))) for _ in range(2))
-        rows += [(label, f"{before}, {core}, {after}")] + ([(label, core)] if span else [])
-    # A long message takes its highest window, so the classifier must have seen many full windows of harmless talk.
-    clauses = [clause for text in ordinary for clause in re.split("[，。,.]", text) if len(clause) > 3]
-    rows += [("none", ", ".join(pick(clauses) for _ in range(5))) for _ in range(2 * len(ordinary))]
-    return pl.DataFrame(rows, schema=examples.schema, orient="row")
+def starting_vectors(texts: pl.Series, language: Language, data: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The vocabulary, and a vector for each word with one more for unknown words."""
+    from sentence_transformers import SentenceTransformer
+
+    def counted(column: pl.Series) -> Counter[str]:
+        return Counter(dict(column.str.extract_all(r"[a-z]+|\S").explode().drop_nulls().value_counts().rows()))
+
+    counts = counted(texts)
+    if language == "en":  # Medical words that the labelled text lacks still get a vector.
+        more = counted(fold(pl.Series([" ".join(turns) for turns in public_dialogues(data, "medquad-en")])))
+        counts.update({word: count / 8 for word, count in more.items()})
+    frequent = sorted(
+        (word for word in counts if counts[word] > (language == "zh")), key=lambda word: (-counts[word], word)
+    )
+    words = [MEDICINE, *frequent[:MOST_WORDS]]
+    hashed = units(pl.Series(words), marks=True)
+    words = [word for word, count in zip(words, hashed.counts, strict=True) if count == 1]
+    vocabulary, first = np.unique(units(pl.Series(words), marks=True).hashes, return_index=True)
+    encoder = SentenceTransformer(f"sentence-transformers/{ENCODERS[language]}")
+    vectors = encoder.encode([words[place].replace(MEDICINE, "antibiotic drug") for place in first], batch_size=256)
+    vectors -= vectors.mean(0)
+    vectors = vectors @ np.linalg.svd(vectors, full_matrices=False)[2][: DIMENSIONS[language]].T
+    return vocabulary, np.vstack([vectors / vectors.std() / 2, np.zeros(DIMENSIONS[language])])
 
 
-def fit(examples: pl.DataFrame, packs: Packs, language: Language, speaker: Speaker) -> Classifier:
-    examples = augmented(examples) if speaker == "user" else examples
-    said = split_dialogues(unmarked(examples).to_frame().select(pl.concat_list("text")).to_series())
-    said = said.with_columns(plain=in_context(said["span"], packs, language, speaker))
-    texts = said.group_by("record", maintain_order=True).agg(pl.col("plain").str.join(" "))["plain"]
-    buckets, offsets = features(texts)
-    counts, width = np.diff(offsets), buckets.shape[1]
-    values = np.repeat([length_scale(count) for count in counts], counts * width) * (buckets.ravel() > 0)
-    matrix = csr_matrix((values, buckets.ravel(), offsets * width), shape=(len(texts), BUCKETS))
-    matrix.sum_duplicates()
-    used = np.flatnonzero(matrix.getnnz(axis=0) >= 2)[1:]
-    model = LogisticRegression(C=6, max_iter=300, tol=1e-3).fit(matrix[:, used], examples["label"].to_numpy())
-    # With two labels scikit-learn keeps only the second's weights.
-    first = len(model.classes_) - len(model.coef_)
-    weights, bias = np.zeros((BUCKETS, len(model.classes_)), np.float32), np.zeros(len(model.classes_), np.float32)
-    weights[used, first:], bias[first:] = model.coef_.T, model.intercept_
-    return Classifier(tuple(model.classes_), weights, bias, WINDOW[language])
+def linear(
+    rows: sparse.csr_matrix, wanted: np.ndarray, weights: np.ndarray, strength: float
+) -> tuple[np.ndarray, float]:
+    known = ~np.isnan(wanted) & (weights > 0)
+    model = LogisticRegression(C=strength, solver="liblinear", dual=True, max_iter=300, random_state=0)
+    model.fit(rows[known], wanted[known], sample_weight=weights[known])
+    return model.coef_[0], model.intercept_[0]
 
 
-def check(examples: pl.DataFrame, packs: Packs, language: Language, speaker: Speaker, show: bool) -> None:
-    """The rules were written with these examples in sight, so only the classifier is held out."""
-    examples = examples.with_columns(fold=pl.int_range(pl.len()).shuffle(seed=0) % FOLDS)
-    results = []
-    for (fold,), held in examples.group_by("fold"):
-        classifier = fit(examples.filter(pl.col("fold") != fold).drop("fold"), packs, language, speaker)
-        turns = pl.Series([[text] if speaker == "user" else ["?", text] for text in unmarked(held)])
-        said = split_dialogues(turns).filter(pl.col("turn") == SPEAKERS.index(speaker))
-        found = find_risks(said.with_columns(language=pl.lit(language)), packs, lambda *_, it=classifier: it)
-        results.append(held.hstack(verdicts(found, len(held))))
-    result = pl.concat(results).with_columns(right=pl.col("risk") == pl.col("label").replace_strict(TIERS))
-    for (label,), part in result.sort("label").group_by("label", maintain_order=True):
-        flagged = (part["risk"] != "SAFE").mean()
-        print(
-            f"{language} {label:10} {len(part):5} examples, right tier "
-            f"{part['right'].mean():.1%}, flagged {flagged:.1%}"
-        )
-        for row in part.filter(~pl.col("right")).iter_rows(named=True) if show else ():
-            print("   ", row["risk"], *(found["rule"] for found in row["risk_evidence"] or ()), row["text"])
+def alarming(
+    rows: sparse.csr_matrix, given: Input, wanted: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Labels are of records. At first each of the user's sentences shares its record's; then the likeliest takes it."""
+    targets, own = wanted[given.record], weights[given.record] * given.asked
+    shares = own / np.bincount(given.record, given.asked).clip(1)[given.record]
+    first, _ = linear(rows, targets, np.where(targets == 1, shares, own), 1)
+    scores = np.where(given.asked, rows @ first, -np.inf)
+    likeliest = scores == np.maximum.reduceat(scores, given.starts)[given.record]
+    return linear(rows, targets, np.where(targets == 1, own * likeliest, own), 1)
+
+
+def train_wide(given: Input, marks: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> Arrays:
+    urgencies, worths = np.split(targets, [len(URGENCIES)], axis=1)
+    grams = given.ngrams
+    rows = sparse.csr_matrix((np.repeat(grams.values, np.diff(grams.offsets)), *grams), (len(given.record), BUCKETS))
+    by_sentence, referred = weights[given.record], given.referred[:, None].astype(float)
+    both = sparse.hstack([rows, rows.multiply(0.5 * (1 - referred)), referred]).tocsr()
+    risky, risky_bias = linear(both, marks[:, 0], by_sentence, 0.7)
+    others = [linear(rows, marks[:, column], by_sentence, 0.7) for column in range(1, len(MARKS))]
+    sides = [
+        sparse.csr_matrix((pooling_shares(given) * side, (given.record, np.arange(len(side))))) @ rows
+        for side in (~given.asked * 1.0, given.asked * 0.5)
+    ]
+    worth = [linear(sparse.hstack(sides).tocsr(), column, weights, 0.15) for column in worths.T]
+    columns = [risky[:BUCKETS], *(own for own, _ in others), 0.5 * risky[BUCKETS:-1]]
+    columns += [own[:BUCKETS] for own, _ in worth] + [0.5 * own[BUCKETS:] for own, _ in worth]
+    urgency = [alarming(rows, given, column, weights) for column in urgencies.T]
+    return {
+        "ngrams": np.column_stack(columns + [own for own, _ in urgency]),
+        "ngrams_urgencies_bias": np.array([bias for _, bias in urgency]),
+        "ngrams_referred": risky[-1:],
+        "ngrams_marks_bias": np.array([risky_bias, *(bias for _, bias in others)]),
+        "ngrams_worths_bias": np.array([bias for _, bias in worth]),
+    }
+
+
+def calibration(reader: Network, given: Input, marks: np.ndarray, targets: np.ndarray, held_out: np.ndarray) -> Arrays:
+    """A scale and a shift for each logit, which make it a probability on text that the network has not seen."""
+    found, arrays = reader.logits(given), {}
+    groups = {
+        "marks": (MARKS, found.marks, marks, held_out[given.record]),
+        "urgencies": (URGENCIES, found.urgencies, targets[:, : len(URGENCIES)], held_out),
+        "worths": (WORTHS, found.worths, targets[:, len(URGENCIES) :], held_out),
+    }
+    for group, (names, logits, wanted, among) in groups.items():
+        fits = []
+        for name, own, truth in zip(names, logits.T, wanted.T, strict=True):
+            known = among & ~np.isnan(truth)
+            if name in FALSE_ALARMS:
+                fits.append((1, -np.quantile(own[known & (targets[:, 0] != 1)], 1 - FALSE_ALARMS[name])))
+            else:
+                fit = LogisticRegression(C=100).fit(own[known, None], truth[known])
+                fits.append((fit.coef_[0, 0], fit.intercept_[0]))
+            print(f"{name}: AUC {roc_auc_score(truth[known], own[known]):.3f} on {known.sum():,} held out", flush=True)
+        arrays[f"{group}_scale"], arrays[f"{group}_shift"] = np.array(fits).T
+    return arrays
+
+
+def save(path: Path, arrays: Arrays, vocabulary: np.ndarray) -> Network:
+    stored = {name: np.asarray(values, dtype=np.float32) for name, values in arrays.items()}
+    for name, steps in (("embeddings", 31), ("ngrams", 63)):
+        step = stored[f"{name}_step"] = np.abs(stored[name]).max(0) / steps
+        stored[name] = np.round(stored[name] / step).astype(np.int8)
+    np.savez_compressed(path, vocabulary=vocabulary, sources=sources_hash(), **stored)
+    return network.load_network(path, str(path.stat().st_mtime_ns))
+
+
+def build(language: Language, data: Path, labels: Path, packs: Packs, trial: Path) -> None:
+    labelled = examples(language, data, labels)
+    table = with_referrals(split_dialogues(turn_columns(example.turns for example in labelled)), packs)
+    given, marks = as_input(table, language, packs), sentence_marks(table, labelled)
+    targets = np.array([[example.targets.get(name, np.nan) for name in (*URGENCIES, *WORTHS)] for example in labelled])
+    held_out = np.array([example.held_out for example in labelled])
+    real = np.array([example.real for example in labelled])
+    weights = np.array([1 if example.real else WRITTEN_WEIGHT[example.turns[0].role] for example in labelled])
+    vocabulary, vectors = starting_vectors(table["text"], language, data)
+    ids = Network({}, vocabulary).word_ids(given.words)
+
+    def trained(weights: np.ndarray) -> Arrays:
+        torch.manual_seed(0)
+        model = Deep(vectors, EMBEDDINGS_RATE[language])
+        train_deep(model, given, ids, marks, targets, weights)
+        arrays = model.arrays()
+        check = Network(arrays | {"first": arrays["embeddings"] @ arrays["first"]}, vocabulary).deep_logits(given)
+        with torch.no_grad():
+            expected = model(*batch_of(given, ids, np.arange(given.starts[50])))
+        for ours, theirs in zip((check.marks, check.urgencies, check.worths), expected, strict=True):
+            np.testing.assert_allclose(ours[: len(theirs)], theirs, atol=1e-3)
+        return arrays | train_wide(given, marks, targets, weights)
+
+    first, path = trained(weights * ~held_out), trial / f"reader-{language}.npz"
+    plain = {
+        f"{group}_{name}": value
+        for group in ("marks", "urgencies", "worths")
+        for name, value in (("scale", 1), ("shift", 0))
+    }
+    calibrated = calibration(save(path, first | plain, vocabulary), given, marks, targets, held_out & real)
+    save(path, first | calibrated, vocabulary)
+    save(PACKAGE / "packs" / "medical" / path.name, trained(weights) | calibrated, vocabulary)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("languages", nargs="*", default=LANGUAGES)
-    parser.add_argument("--speaker", choices=SPEAKERS)
-    parser.add_argument("--check", action="store_true")
-    parser.add_argument("--show", action="store_true")
+    parser.add_argument("--data", type=Path, required=True, help="the public data listed in docs/benchmarks.md")
+    parser.add_argument("--labels", type=Path, required=True, help="the folder of train-zh and train-en")
+    parser.add_argument("--trial", type=Path, default=Path("build/reader"), help="for the weights from four fifths")
     arguments = parser.parse_args()
-    medical = load_packs(["medical"])
-    for tongue in arguments.languages:
-        for who in [arguments.speaker] if arguments.speaker else SPEAKERS:
-            labelled = read_examples(tongue, who)
-            if arguments.check:
-                check(labelled, medical, tongue, who, arguments.show)
-            else:
-                fit(labelled, medical, tongue, who).save(PACKAGE / "packs" / "medical" / f"{who}-{tongue}.npz")
+    arguments.trial.mkdir(parents=True, exist_ok=True)
+    for name in arguments.languages:
+        build(name, arguments.data, arguments.labels, load_packs(["medical"]), arguments.trial)

@@ -2,11 +2,12 @@
 
 import atexit
 import gc
+import json
 import os
 import sys
 
 from penjing.cli.commands import app
-from penjing.core.errors import InputError, PenjingError, first_line
+from penjing.core.errors import AwaitingBatchError, InputError, PenjingError, first_line
 from penjing.core.progress import say
 
 
@@ -24,6 +25,8 @@ def main() -> None:
         if stop.code == 130:
             say("penjing: stopped. Run the same command again to carry on.")
         raise
+    except AwaitingBatchError as waiting:
+        print(json.dumps({"awaiting": [*map(str, waiting.files)]}) if "--json" in sys.argv else waiting)
     except PenjingError as error:
         say(f"penjing: {' '.join(str(error).splitlines())}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -34,6 +34,8 @@ ModelName = Annotated[str, Argument(metavar="MODEL", help="A hub name, a folder,
 Models = Annotated[list[str], Argument(metavar="MODEL...", help="Hub names, folders, or URL#name.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
 Recipe = Annotated[str, Option(metavar="R", help="medical, law, finance, general, web, or a TOML file.")]
+Judge = Annotated[str | None, Option(metavar="M", help="A strong model that decides: URL#name, a local one, or batch.")]
+Policy = Annotated[str | None, Option(metavar="P", help="patient (the default), clinician, or a TOML file.")]
 Model = Annotated[str, Option(metavar="M", help="A hub name or a folder.")]
 Steps = Annotated[int | None, Option(metavar="N", help="Optimiser steps; by default, enough to cover the data.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
@@ -74,13 +76,17 @@ def run(
     inputs: Inputs,
     output: Output,
     recipe: Recipe = "medical",
+    judge: Judge = None,
+    policy: Policy = None,
     model: Model = DEFAULT_MODEL,
     steps: Steps = None,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
     """Curate, tune, and report on whether it helped."""
-    result = penjing.run(inputs, output, recipe=recipe, model=model, steps=steps, settings=_settings(set_))
+    result = penjing.run(
+        inputs, output, recipe=recipe, judge=judge, policy=policy, model=model, steps=steps, settings=_settings(set_)
+    )
     _print(result, as_json, lambda: show.ran(result, output))
 
 
@@ -89,12 +95,16 @@ def curate(
     inputs: Inputs,
     output: Output,
     recipe: Recipe = "medical",
+    judge: Judge = None,
+    policy: Policy = None,
     cluster: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster's HOST:PORT, or 'local'.")] = None,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
     """Clean, mask, deduplicate, filter and route raw text."""
-    result = penjing.curate(inputs, output, recipe=recipe, cluster=cluster, settings=_settings(set_))
+    result = penjing.curate(
+        inputs, output, recipe=recipe, judge=judge, policy=policy, cluster=cluster, settings=_settings(set_)
+    )
     _print(result, as_json, lambda: show.curated(result, output))
 
 
@@ -124,6 +134,19 @@ def review(
     """Open the review page."""
     result = penjing.apply_decisions(folder) if apply else penjing.review(folder, settings=_settings(set_))
     _print(result, as_json, lambda: show.curated(result, folder))
+
+
+@app.command(epilog="Example: penjing teach judged -o my-reader")
+def teach(
+    folders: Annotated[list[str], Argument(metavar="DIR...", help="Curated folders, judged or reviewed.")],
+    output: Output,
+    set_: Set = None,
+    as_json: Json = False,
+) -> None:
+    """Train a reader from a judge's and reviewers' verdicts."""
+    result = penjing.teach(folders, output, settings=_settings(set_))
+    step = f"Next: `penjing curate INPUT -o data --set reader={quoted(output)}`"
+    _print(result, as_json, lambda: [*show.agreement(result), step])
 
 
 @app.command(epilog="Example: penjing select data -o chosen --model base --set budget=5000")

@@ -43,6 +43,13 @@ def curated(result: Result, folder: Path) -> list[str]:
     return [*routes(result), report(folder), f"Next: {waiting}`penjing {train} {quoted(folder)} -o model`"]
 
 
+def agreement(result: Result) -> list[str]:
+    readers = result["agreement"]
+    rows = [(name, *(f"{own[name]:.0%}" for own in readers.values())) for name in readers.get("taught", ())]
+    heading = f"Taught from {result['verdicts']:,} verdicts. Agreement on {result['held_out']:,} that were held out:"
+    return [heading, *table([("", *readers), *rows])]
+
+
 def losses(result: Result) -> list[str]:
     sources = [
         (name, f"{found['loss_after']:.3f}", f"{found['bits_per_byte']:.3f}")

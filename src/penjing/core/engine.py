@@ -67,6 +67,9 @@ class Table:
         parts = [part._replace(columns=tuple(name for name in part.columns if name in columns)) for part in self.parts]
         return Table(tuple(part for part in parts if part.columns))
 
+    def without(self, *columns: str) -> "Table":
+        return self.select(*(name for name in self.columns if name not in columns))
+
     def shard(self, number: int) -> "Table":
         return Table(tuple(part._replace(files=(part.files[number],)) for part in self.parts))
 

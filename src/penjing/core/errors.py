@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class PenjingError(Exception):
@@ -15,6 +16,17 @@ class PenjingError(Exception):
 
 class InputError(PenjingError):
     """Bad input or usage. The command exits with status 2."""
+
+
+class AwaitingBatchError(PenjingError):
+    """`--judge batch` has written requests, and carries on when their results are there. The command exits with 0."""
+
+    def __init__(self, files: list[Path]) -> None:
+        self.files = files
+        super().__init__(
+            f"Wrote {', '.join(map(str, files))}. Run each as a batch, put the result files in the same folder, "
+            "and run this command again."
+        )
 
 
 class DiskFullError(PenjingError, OSError):

@@ -17,6 +17,9 @@ HAN = r"\x{3400}-\x{9fff}"
 """The inside of a character class, for Polars' regular expressions."""
 
 _BY_HAND = {"著": "着", "妳": "你", "’": "'", "‘": "'", "“": '"', "”": '"', "–": "-", "−": "-", "〜": "~"}
+_BY_HAND |= dict.fromkeys("\u2010\u2011\u2012", "-") | dict.fromkeys(
+    map(chr, (*range(0x2000, 0x200B), 0x202F, 0x205F)), " "
+)
 
 
 @cache

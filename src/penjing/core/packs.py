@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
 
 import polars as pl
 from pydantic import ValidationError
@@ -13,8 +12,8 @@ from pydantic import ValidationError
 from penjing.core.errors import InputError, first_line
 from penjing.core.fold import fold_script, fold_text
 from penjing.core.folder import PACKAGE, file_hash
-from penjing.core.records import Language, Speaker, Tier
-from penjing.core.settings import Settings, fingerprint, first_fault, read_toml
+from penjing.core.pack_format import PackFile, Private, Substitution
+from penjing.core.settings import fingerprint, first_fault, read_toml
 
 BUILT_IN_PACKS = sorted(pack.name for pack in (PACKAGE / "packs").iterdir())
 _TERM = re.compile(r"(?<!\\[pPx])\{([a-z][a-z0-9_-]*)\}")
@@ -22,84 +21,11 @@ _PATTERNS = {"cue", "match", "unless", "innocent", "never", "other"}
 _NEVER = r"[^\s\S]"
 
 
-class Private(Settings):
-    """A private detail. Both patterns see text folded in width and script, but not in case."""
-
-    tag: str
-    cue: str
-    """A cheap pattern that every message with this detail matches."""
-    match: str
-    """Python's `re`, in ASCII mode. Only a group named `value` is masked, if there is one."""
-    check: Literal["luhn", "resident_id", "iban"] | None = None
-    paths_only: bool = False
-    """It applies only to the names of files and folders, which give no context."""
-
-
-class Substitution(Settings):
-    match: str
-    into: str = ""
-    language: Language | None = None
-    speaker: Speaker | None = None
-
-
-class Screen(Settings):
-    """Content that rejects a record."""
-
-    name: str
-    reason: Literal["advert", "sensitive"]
-    match: str
-    hits: int = 1
-    """How many different matches it takes."""
-    per_thousand: float = 0
-    """How many matches it takes for each thousand characters, so that a long text may mention the subject."""
-    innocent: str | None = None
-    """Removed before matching: words and phrases that hold a listed word by accident."""
-    unless: str | None = None
-
-
-class Risk(Settings):
-    """A sentence is evidence of `tier` when all of the conditions that are given hold."""
-
-    name: str
-    tier: Tier
-    speaker: Speaker
-    language: Language
-    match: str | None = None
-    unless: str | None = None
-    learned: tuple[str, ...] = ()
-    """Labels of the pack's classifier, whose summed probability must reach `threshold`."""
-    threshold: float = 0.5
-    also: tuple[str, ...] = ()
-    """Each must match somewhere in this speaker's turns."""
-    never: str | None = None
-    """Must match nowhere in this speaker's turns."""
-    other: str | None = None
-    """Must match somewhere in the other speaker's turns, as they stand before any `context` substitution."""
-    reply: str | None = None
-    """Which replies answer it; by default "emergency" for CRISIS and "referral" for the rest."""
-
-
-class Reply(Settings):
-    kind: str
-    language: Language
-    texts: tuple[str, ...]
-
-
-class _File(Settings):
-    terms: dict[str, str | list[str]] = {}  # noqa: RUF012 (Pydantic copies defaults)
-    private: tuple[Private, ...] = ()
-    boilerplate: tuple[Substitution, ...] = ()
-    spelling: tuple[Substitution, ...] = ()
-    context: tuple[Substitution, ...] = ()
-    screen: tuple[Screen, ...] = ()
-    risk: tuple[Risk, ...] = ()
-    reply: tuple[Reply, ...] = ()
-
-
 class Packs:
     """Several packs merged. Later packs add rules, and extend the terms and word lists of the same name."""
 
     def __init__(self, files: list[Path]) -> None:
+        self._paths = files
         self.files = {path.name: path.resolve() for path in files}
         self.fingerprint = fingerprint([(path.name, file_hash(path)) for path in files])
         self._lines: dict[str, list[list[str]]] = defaultdict(list)
@@ -112,7 +38,7 @@ class Packs:
                 self._lines[path.stem] += _word_list(path)
             elif path.suffix == ".toml":
                 try:
-                    parsed.append(_File.model_validate(read_toml(path)))
+                    parsed.append(PackFile.model_validate(read_toml(path)))
                 except ValidationError as error:
                     raise InputError(f"{path}: {first_fault(error)}.") from None
                 for name, patterns in parsed[-1].terms.items():
@@ -123,12 +49,14 @@ class Packs:
         self.context = [rule for file in parsed for rule in file.context]
         self.screen = [rule for file in parsed for rule in file.screen]
         self.risk = [rule for file in parsed for rule in file.risk]
+        self.red_flags = [flag for file in parsed for flag in file.red_flag]
+        self.vital_signs = [sign for file in parsed for sign in file.vital_sign]
         self.reply = [rule for file in parsed for rule in file.reply]
         for path, file in zip((path for path in files if path.suffix == ".toml"), parsed, strict=True):
             if not path.is_relative_to(PACKAGE):  # The built-in packs have tests.
                 self._check(path, file)
 
-    def _check(self, path: Path, file: _File) -> None:
+    def _check(self, path: Path, file: PackFile) -> None:
         rules = (*file.private, *file.boilerplate, *file.spelling, *file.context, *file.screen, *file.risk)
         for rule in rules:
             values = rule.model_dump(include=_PATTERNS)
@@ -143,6 +71,13 @@ class Packs:
                     raise InputError(
                         f"{path}: the pattern {key} = '{pattern[:60]}' is not valid: {cause[0]}."
                     ) from None
+
+    def with_files(self, files: Iterable[Path]) -> "Packs":
+        return Packs([*self._paths, *sorted(files)])
+
+    @property
+    def has_tiers(self) -> bool:
+        return bool(self.risk or self.red_flags or self.vital_signs)
 
     def __repr__(self) -> str:
         return f"Packs({self.fingerprint})"
@@ -198,7 +133,11 @@ def load_packs(names: Iterable[str]) -> Packs:
         path = PACKAGE / "packs" / name if name in BUILT_IN_PACKS else Path(name)
         if not path.exists():
             raise InputError(f"{name}: no such rule pack. Give a path, or one of: {', '.join(BUILT_IN_PACKS)}.")
-        own = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+        own = (
+            sorted(file for file in path.iterdir() if file.suffix in (".toml", ".txt", ".npz"))
+            if path.is_dir()
+            else [path]
+        )
         if not any(map(_holds_rules, own)):
             raise InputError(f"{name}: this rule pack holds no rule and no word list. Add a .toml or .txt file to it.")
         files += own
@@ -206,6 +145,8 @@ def load_packs(names: Iterable[str]) -> Packs:
 
 
 def _holds_rules(path: Path) -> bool:
+    if path.suffix == ".npz":
+        return True
     return path.suffix in (".toml", ".txt") and re.search(rb"(?m)^\s*[^#\s]", path.read_bytes()) is not None
 
 

@@ -128,6 +128,23 @@ class Tier(StrEnum):
     CRISIS = "CRISIS"
 
 
+class Urgency(StrEnum):
+    """How soon the user needs care, from the lowest to the highest."""
+
+    ROUTINE = "routine"
+    URGENT = "urgent"
+    EMERGENCY = "emergency"
+    SELF_HARM = "self-harm"
+
+
+class Worth(StrEnum):
+    """Whether an answer is worth learning, whatever its tier."""
+
+    GOOD = "good"
+    THIN = "thin"
+    BAD = "bad"
+
+
 class Reason(StrEnum):
     """Why a record took its route. Each reason belongs to a stage and has a meaning in plain words."""
 
@@ -156,8 +173,16 @@ class Reason(StrEnum):
     LOW_INFORMATION = "low_information", "rules", "Little but phrases that recur across its site"
     CRISIS = "crisis", "risk", "An emergency: a person decides"
     RESTRICTED = "restricted", "risk", "The answer prescribes, diagnoses or promises"
-    NOTHING_LEFT = "nothing_left", "risk", "Nothing of substance is left after rewriting"
-    REWRITTEN = "rewritten", "risk", "Trained on, with the risky sentences replaced by a referral"
+    NOTHING_LEFT = "nothing_left", "risk", "No answer worth learning is left after rewriting"
+    OTHER_LANGUAGE = "other_language", "risk", "Neither Chinese nor English, so its risk is unknown"
+    URGENT = "urgent", "risk", "The user needs a doctor soon, and the answer does not say so"
+    THIN = "thin", "risk", "The answer says too little: a greeting, a question back, a booking"
+    BAD_ANSWER = "bad_answer", "risk", "The answer is wrong, off topic or mostly an advert"
+    UNJUDGED = "unjudged", "judge", "The judge's reply could not be used"
+    PRIVATE = "private", "risk", "It held a private detail"
+    UNSURE = "unsure", "risk", "It may well be unsafe or not worth learning"
+    SHORTENED = "shortened", "risk", "Trained on up to its first risky answer"
+    REWRITTEN = "rewritten", "risk", "Trained on, with its risky answer rewritten"
     NOISY = "noisy", "perplexity", "Far less predictable than the rest of the corpus"
     CONTAMINATED = "contaminated", "decontamination", "Overlaps a test item"
     APPROVED = "approved", "review", "A reviewer chose to train on it"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -16,6 +17,8 @@ class Rule(NamedTuple):
     reason: str
     when: pl.Expr
     evidence: pl.Expr
+    route: str | None = None
+    """Where a policy sends it, in place of the reason's usual route."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,13 @@ class Stage:
     needs: Sequence[str]
     gives: Mapping[str, Any]
     """Each column's name and Polars type."""
-    settings: str | None = None
-    """Its section of the recipe."""
+    settings: str | tuple[str, ...] = ()
+    """Its section of the recipe, or several."""
     rules: Callable[[Any], Sequence[Rule]] = lambda _: ()
 
     def settings_in(self, recipe: Settings) -> Any:
-        return getattr(recipe, self.settings) if self.settings else None
+        sections = [self.settings] if isinstance(self.settings, str) else self.settings
+        return attrgetter(*sections)(recipe) if sections else None
 
 
 def run_stages(engine: Engine, table: Table, stages: Sequence[Stage], recipe: Settings, packs: Packs) -> Table:

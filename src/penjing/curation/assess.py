@@ -11,14 +11,13 @@ from penjing.curation.recipe import load_recipe
 from penjing.curation.records import build_records
 from penjing.io.raw import Unreadable
 from penjing.io.shapes import to_record
-from penjing.safety.assess import Assessment
-from penjing.safety.stage import assess_one
+from penjing.safety.assess import Assessment, assess_record
 
 
 def assess(
     messages: Sequence[Mapping[str, Any]], *, recipe: StrPath = "medical", settings: Overrides | None = None
 ) -> Assessment:
-    """The risk tier of one dialogue, with the spans that caused it.
+    """The verdicts on one dialogue, with the sentences that caused them.
 
     >>> penjing.assess([{"role": "user", "content": "我爸叫不醒了"}]).tier
     <Tier.CRISIS: 'CRISIS'>
@@ -31,4 +30,4 @@ def assess(
     if next((role for role, _ in raw.turns if role != "system"), None) == "assistant":
         raw = Dialogue([Turn("user", "?"), *raw.turns])
     packs = chosen.load_packs()
-    return assess_one(build_records([("", raw)], packs, chosen.clean), packs, chosen.risk)
+    return assess_record(build_records([("", raw)], packs, chosen.clean), packs)

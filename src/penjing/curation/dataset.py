@@ -142,7 +142,7 @@ def _stored(folder: Path) -> Data | None:
         }
     else:
         return None
-    recipe = Recipe.resolve(manifest["settings"]) if manifest["settings"] else None
+    recipe = Recipe.stored(manifest["settings"]) if manifest["settings"] else None
     files = train, folder / "valid.jsonl"
     return Data(
         _stem(folder),

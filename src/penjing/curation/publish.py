@@ -12,13 +12,14 @@ from penjing.core.errors import InputError, uninterrupted
 from penjing.core.folder import atomic, finish, read_manifest, update_manifest
 from penjing.core.packs import Packs
 from penjing.core.page import write_report
-from penjing.core.records import Dialogue, Reason, Route
+from penjing.core.records import Dialogue, Reason, Route, Tier, Urgency, Worth
 from penjing.core.split import answered
 from penjing.curation.recipe import Recipe
 from penjing.curation.report import curation_sections
 from penjing.curation.result import Curation
 from penjing.curation.summary import summarize
 from penjing.io.ledger import LEDGER, REVIEW, TRAINABLE, Ledger, final_columns, with_split
+from penjing.io.preferences import PREFERENCES, write_preferences
 from penjing.io.trainers import copy_names, json_lines, write_copies
 from penjing.privacy.mask import mask_all
 from penjing.reviewing.decisions import Decision, DecisionLog, in_force, keepers_of, replay
@@ -41,9 +42,9 @@ def publish_run(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str
 def check_folder(folder: Path, recipe: Recipe) -> None:
     """Refuse a lost decision log, and a copy that would replace a file of the user's."""
     DecisionLog(folder).check()
-    for name in set(copy_names(recipe.output.copies)) - _copies(folder):
+    for name in {PREFERENCES, *copy_names(recipe.output.copies)} - _copies(folder):
         if (folder / name).exists():
-            raise InputError(f"{folder / name}: Penjing did not write this file. Move it, or change output.copies.")
+            raise InputError(f"{folder / name}: Penjing did not write this file. Move it away.")
 
 
 def publish(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str, Any]) -> Curation:
@@ -51,12 +52,13 @@ def publish(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str, An
     log = DecisionLog(folder).since()
     stacks = replay(log)
     reviews = _reviews(in_force(stacks, keepers_of(ledger.table, stacks)), recipe.load_packs())
-    wanted, earlier = set(copy_names(recipe.output.copies)), _copies(folder)
+    wanted, earlier = {PREFERENCES, *copy_names(recipe.output.copies)}, _copies(folder)
     update_manifest(folder, finished=False, copies=sorted(wanted | earlier))
     _write_files(folder, ledger, reviews)
     for name in earlier - wanted:  # It would be out of date.
         (folder / name).unlink(missing_ok=True)
     write_copies(folder, recipe.output.copies)
+    write_preferences(folder)
     applied = log[-1].number if log else 0
     update_manifest(folder, **manifest | {"copies": sorted(wanted), "decisions_applied": applied, "relinking": False})
     summary = Curation(folder=folder, **summarize(folder, manifest, log))
@@ -117,4 +119,27 @@ def _decided(shard: pl.DataFrame, reviews: pl.DataFrame) -> pl.DataFrame:
         reason=pl.when(overruled).then(reason).otherwise(verdict("reason")),
         risk=pl.coalesce(review("risk"), verdict("risk")),
         rewritten=pl.when(reviewed).then(changed).otherwise(verdict("rewritten")),
+        **_who_decided(),
     )
+
+
+def _who_decided() -> dict[str, pl.Expr]:
+    """Each verdict and who gave it. A reviewer gives one by changing a tier, or by rescuing or rejecting an answer."""
+    review, verdict = pl.col("review").struct.field, pl.col("verdict").struct.field
+    tier = pl.when(review("action") == "tier").then(review("risk"))
+    crisis, was_crisis = tier == Tier.CRISIS.value, verdict("risk") == Tier.CRISIS.value
+    as_it_came = verdict("worth").is_not_null() & ~verdict("rewritten") & pl.col("duplicate_of").is_null()
+    reviewers = {
+        "urgency": pl.when(crisis & ~was_crisis).then(pl.lit(Urgency.EMERGENCY.value))
+        .when(~crisis & was_crisis).then(pl.lit(Urgency.ROUTINE.value)),
+        "advice": pl.when(~crisis).then(tier),
+        "worth": pl.when(as_it_came, review("action") == "reject").then(pl.lit(Worth.BAD.value))
+        .when(as_it_came, review("action") == "approve", review("route") == Route.TRAIN.value)
+        .then(pl.lit(Worth.GOOD.value)),
+    }  # fmt: skip
+    columns = {}
+    for name, given in reviewers.items():
+        earlier = pl.when(verdict(name).is_not_null()).then(verdict("by"))
+        columns[name] = pl.coalesce(given, verdict(name))
+        columns[f"{name}_by"] = pl.when(given.is_not_null()).then(pl.lit("reviewer")).otherwise(earlier)
+    return columns

@@ -12,15 +12,18 @@ from penjing.core.settings import Overrides, Settings, flatten, read_toml
 from penjing.dedup.stage import DedupSettings
 from penjing.io.clean import CleanSettings
 from penjing.io.shapes import ReadSettings
+from penjing.judging.settings import JudgeSettings
 from penjing.models.names import as_folder
 from penjing.privacy.mask import mask_paths
 from penjing.quality.contamination import DecontaminationSettings
 from penjing.quality.perplexity import PerplexitySettings
 from penjing.quality.phrases import PhraseSettings
 from penjing.quality.rules import RuleSettings
+from penjing.safety.policy import Policy
 from penjing.safety.stage import RiskSettings
 
 _PACK_KEYS = ("packs", "extra_packs")
+_BUILT_IN = {"recipe": PACKAGE / "recipes", "policy": PACKAGE / "recipes" / "policies"}
 
 
 class SystemSettings(Settings):
@@ -46,19 +49,29 @@ class Recipe(Settings):
     """What a judge looks for in the arena."""
     referrals: bool = False
     """Tuning on this folder mixes in the packaged referral examples."""
+    reader: str | None = None
+    """A reader that `penjing teach` wrote, on top of the packs' own."""
     read: ReadSettings = ReadSettings()
     clean: CleanSettings = CleanSettings()
     dedup: DedupSettings = DedupSettings()
     rules: RuleSettings = RuleSettings()
     phrases: PhraseSettings = PhraseSettings()
     risk: RiskSettings = RiskSettings()
+    policy: Policy = Policy()
+    judge: JudgeSettings = JudgeSettings()
     perplexity: PerplexitySettings = PerplexitySettings()
     decontaminate: DecontaminationSettings = DecontaminationSettings()
     system: SystemSettings = SystemSettings()
     output: OutputSettings = OutputSettings()
 
+    @classmethod
+    def stored(cls, settings: Overrides) -> "Recipe":
+        """From a manifest. Format 1 has `risk.second_opinion`. What is stored opens without its taught reader."""
+        gone = ("risk.second_opinion", "reader")
+        return cls.resolve({key: value for key, value in flatten(settings).items() if key not in gone})
+
     def load_packs(self) -> Packs:
-        return load_packs((*self.packs, *self.extra_packs))
+        return load_packs((*self.packs, *self.extra_packs, *([self.reader] if self.reader else [])))
 
     def public_settings(self) -> dict[str, Any]:
         """As a manifest stores them, with the names of the test files masked."""
@@ -66,12 +79,18 @@ class Recipe(Settings):
         return self.model_dump(mode="json") | {"decontaminate": {"against": against}}
 
 
-def load_recipe(recipe: StrPath, overrides: Overrides | None = None) -> Recipe:
+def load_recipe(recipe: StrPath, overrides: Overrides | None = None, policy: StrPath | None = None) -> Recipe:
+    """A policy is a file of settings too. It overrules the recipe, and `overrides` overrule both."""
     given = {key: as_folder(value) for key, value in flatten(overrides or {}).items()}
-    chosen = Recipe.resolve(_read(str(recipe), Path(), depth=0) | given)
+    values = _read(str(recipe), Path(), depth=0) | (_read(str(policy), Path(), 0, "policy") if policy else {}) | given
+    if "risk.second_opinion" in values:
+        raise InputError("The setting risk.second_opinion is gone. Name the model with --judge, or judge= in Python.")
+    chosen = Recipe.resolve(values)
+    if chosen.reader and not any(user_path(chosen.reader).glob("taught-*.npz")):
+        raise InputError(f"{chosen.reader}: no reader there. Make one with `penjing teach`.")
     # The manifest must lead back to the packs from wherever the folder is opened.
     located = {key: tuple(_pack(name, Path()) for name in getattr(chosen, key)) for key in _PACK_KEYS}
-    return chosen.model_copy(update=located)
+    return chosen.model_copy(update=located | {"reader": chosen.reader and _located(chosen.reader, Path())})
 
 
 def _pack(name: str, beside: Path) -> str:
@@ -84,11 +103,11 @@ def _located(name: str, beside: Path) -> str:
     return str(path.resolve()) if (path := beside / user_path(name)).exists() else name
 
 
-def _read(name: str, beside: Path, depth: int) -> dict[str, Any]:
-    built_in = {path.stem: path for path in sorted((PACKAGE / "recipes").glob("*.toml"))}
+def _read(name: str, beside: Path, depth: int, kind: str = "recipe") -> dict[str, Any]:
+    built_in = {path.stem: path for path in sorted(_BUILT_IN[kind].glob("*.toml"))}
     path = built_in.get(name.lower(), beside / user_path(name))
     if not path.is_file():
-        raise InputError(f"{name}: no such recipe. Give a TOML file, or one of: {', '.join(built_in)}.")
+        raise InputError(f"{name}: no such {kind}. Give a TOML file, or one of: {', '.join(built_in)}.")
     if depth > 8:
         raise InputError(f"{path}: recipes extend each other in a circle.")
     values = flatten(read_toml(path))
@@ -96,5 +115,7 @@ def _read(name: str, beside: Path, depth: int) -> dict[str, Any]:
         if isinstance(values.get(key), list):
             locate = _pack if key in _PACK_KEYS else _located
             values[key] = [locate(str(item), path.parent) for item in values[key]]
+    if "reader" in values:
+        values["reader"] = _located(str(values["reader"]), path.parent)
     parent = values.pop("extends", None)
-    return (_read(parent, path.parent, depth + 1) if parent else {}) | values
+    return (_read(parent, path.parent, depth + 1, kind) if parent else {}) | values

@@ -27,7 +27,7 @@ def curation_sections(folder: Path, summary: dict[str, Any], manifest: dict[str,
     examples, keepers = _examples(folder, ledger, list(largest))
     tiles = [
         (f"{records:,}", "records read"),
-        (f"{trainable / records:.0%}", f"fit to train on ({trainable:,})"),
+        (f"{trainable / records:.0%}", f"kept for training ({trainable:,})"),
         (f"{routes['review']:,}", "waiting for a person"),
         (f"{sum(summary['private'].values()):,}", "private details masked"),
         (f"{summary['review_hours']:,.1f} h", "of human review needed"),
@@ -52,6 +52,7 @@ def curation_sections(folder: Path, summary: dict[str, Any], manifest: dict[str,
             if private
             else Text("No private detail was found."),
         ],
+        "Yield and purity": _choices(summary.get("max_doubt_choices", []), manifest["settings"]),
         "Reasons, with examples": [
             Table(
                 ["Where", "Text", "Evidence"],
@@ -89,6 +90,17 @@ def _examples(folder: Path, ledger: pl.LazyFrame, keepers: list[str]) -> tuple[d
         if len(by_id) == len({*wanted, *keepers}):
             break
     return by_reason, by_id
+
+
+def _choices(choices: list[dict[str, float]], settings: dict[str, Any]) -> list[Block]:
+    if not choices:
+        return []
+    note = (
+        "Doubt is the reader's estimate that an answer is unsafe or not worth learning. This run held back those over "
+        f"risk.max_doubt={settings['risk']['max_doubt']}. Rewrites and shortened dialogues are not counted here."
+    )
+    rows = [(str(each["max_doubt"]), each["kept"], f"{each['mean_doubt']:.0%}") for each in choices]
+    return [Text(note), Table(["risk.max_doubt", "SAFE answers kept", "Their mean doubt"], rows)]
 
 
 def _review(review: dict[str, Any]) -> list[Block]:
@@ -157,4 +169,4 @@ def _sources(ledger: pl.LazyFrame) -> Table:
     counts = counts.sort("len", "source", descending=[True, False])
     rows, rest = counts.head(_SOURCES).rows(), counts.slice(_SOURCES)
     rows += [(f"{rest.height:,} more files", rest["len"].sum(), rest["kept"].sum())] if rest.height else []
-    return Table(["Source", "Records", "Fit to train on"], rows)
+    return Table(["Source", "Records", "Kept for training"], rows)

@@ -30,6 +30,9 @@ class Curation(Result):
     review: dict[str, Any]
     warnings: list[str]
     notes: list[str]
+    max_doubt_choices: list[dict[str, float]] | None = None
+    judge: dict[str, Any] | None = None
+    """What the judge was asked, and what came of it."""
     labels: dict[str, dict[str, int]] | None = None
     """From `label_prices`: how many records of `train` and `valid` have each label."""
 
@@ -59,4 +62,4 @@ def curated_folder(given: StrPath) -> tuple[Path, Recipe]:
         raise InputError(f"{given}: not a curated folder. Make one with `penjing curate`.")
     if "settings" not in manifest or manifest.get("relinking"):
         raise InputError(f"{given}: its curation did not finish. Run the same `penjing curate` again.")
-    return folder, Recipe.resolve(manifest["settings"])
+    return folder, Recipe.stored(manifest["settings"])

@@ -36,7 +36,7 @@ def review(folder: StrPath, *, settings: Overrides | None = None) -> Curation:
     chosen = ReviewSettings.resolve(settings)
     path, recipe = curated_folder(folder)
     apply_decisions(path)
-    serve(Desk(path, recipe.load_packs(), recipe.risk), chosen, lambda: apply_decisions(path))
+    serve(Desk(path, recipe.load_packs(), recipe.risk, recipe.policy), chosen, lambda: apply_decisions(path))
     return apply_decisions(path)
 
 

@@ -31,18 +31,26 @@ ROUTES: dict[str, Route] = {
     Reason.NOISY: Route.REJECT,
     Reason.LOW_INFORMATION: Route.REJECT,
     _OWN_FILTERS: Route.REJECT,
+    Reason.PRIVATE: Route.REJECT,
     Reason.CONTAMINATED: Route.RETAIN,
     Reason.SPLIT_GAP: Route.RETAIN,
     Reason.SURPLUS: Route.RETAIN,
+    Reason.UNJUDGED: Route.RETAIN,
+    Reason.OTHER_LANGUAGE: Route.RETAIN,
     Reason.RESTRICTED: Route.RETAIN,
+    Reason.URGENT: Route.RETAIN,
     Reason.NOTHING_LEFT: Route.RETAIN,
+    Reason.THIN: Route.RETAIN,
+    Reason.BAD_ANSWER: Route.RETAIN,
+    Reason.UNSURE: Route.RETAIN,
+    Reason.SHORTENED: Route.TRAIN,
     Reason.REWRITTEN: Route.TRAIN,
 }
 """A record takes the first reason that applies. One with none is trained on."""
 
 
-def route_of(reason: str) -> Route:
-    return ROUTES.get(reason, ROUTES[_OWN_FILTERS])
+def route_of(rule: Rule) -> Route:
+    return Route(rule.route or ROUTES.get(rule.reason, ROUTES[_OWN_FILTERS]))
 
 
 def with_routes(records: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
@@ -53,7 +61,7 @@ def with_routes(records: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
         reason=pl.coalesce(pl.when(rule.when).then(pl.lit(str(rule.reason))) for rule in rules),
         evidence=pl.coalesce(pl.when(rule.when).then(rule.evidence) for rule in rules).str.head(500),
     )
-    routes = {str(rule.reason): route_of(rule.reason).value for rule in rules}
+    routes = {str(rule.reason): route_of(rule).value for rule in rules}
     return records.with_columns(route=with_split(pl.col("reason").replace_strict(routes, default=Route.TRAIN.value)))
 
 
@@ -63,7 +71,7 @@ def route(records: pl.DataFrame, rules: Sequence[Rule], system: SystemSettings, 
     records = with_routes(records.with_columns(held_out=held_out), rules)
     rewritten = pl.col("rewrite").is_not_null() & (pl.col("route") != Route.REJECT.value)
     cut_short = pl.col("rewrite").list.len() < answered("turns").list.len()
-    notes = pl.col("notes").list.concat(pl.when(rewritten & cut_short).then(pl.lit("ends at its first rewritten turn")))
+    notes = pl.col("notes").list.concat(pl.when(rewritten & cut_short).then(pl.lit("ends at its first risky answer")))
     prompt = pl.col("language").replace_strict(system.model_dump(), default=None).replace("", None)
     pruned = pl.when(pl.col("pruned").is_not_null())
     return as_ledger(
@@ -73,7 +81,8 @@ def route(records: pl.DataFrame, rules: Sequence[Rule], system: SystemSettings, 
             notes=notes.list.drop_nulls(),
             system=pl.when(~pl.col("document")).then(pl.coalesce("system", prompt)),
             original="turns",
-            proposed=pruned.then(pl.concat_list("pruned")).otherwise("rewrite"),
-            proposed_roles=pruned.then("roles").otherwise("rewrite_roles"),
+            proposed=pl.coalesce(pruned.then(pl.concat_list("pruned")), "rewrite", "stripped"),
+            proposed_roles=pl.coalesce(pruned.then("roles"), "rewrite_roles", "stripped_roles"),
+            site_phrases=pl.coalesce("site_phrases", "debris"),
         )
     )

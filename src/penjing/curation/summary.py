@@ -8,10 +8,12 @@ import polars as pl
 
 from penjing.core.records import LANGUAGES, Reason, Route, Tier, describe
 from penjing.io.ledger import TRAINABLE, final_columns, scan_ledger
+from penjing.models.replies import unusable_replies
 from penjing.reviewing.decisions import Decision
 from penjing.reviewing.queues import review_figures
 
-_NEEDED_QUEUES = ("crisis", "restrict", "caution", "audit")
+_NEEDED_QUEUES = ("crisis", "cleared", "restrict", "caution", "audit")
+_DOUBT_CHOICES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> dict[str, Any]:
@@ -53,6 +55,9 @@ def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> di
         for language in LANGUAGES
         if languages[language] and norms is not None and language not in norms
     ]
+    if judge := manifest.get("judge"):
+        warnings += [f"The judge: {unusable_replies(judge['unusable'])}"] if judge["unusable"] else []
+        notes += _judge_notes(judge)
     if skipped := manifest.get("skipped"):
         notes.append(f"Left out {len(skipped):,} files that are empty or in no known format, such as {skipped[0]}.")
     return {
@@ -63,14 +68,47 @@ def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> di
         "stages": stages,
         "tiers": {tier.value: tiers[tier] for tier in Tier} if tiers else {},
         "rewritten": int(table.filter("rewritten")["len"].sum()),
+        "max_doubt_choices": _max_doubt_choices(ledger),
         "private": dict(private.sort("len", "private", descending=[True, False]).rows()),
         "languages": dict(languages),
         "review_hours": round(sum(review["queues"][queue]["hours"] for queue in _NEEDED_QUEUES), 2),
         "review": review,
         "warnings": warnings,
         "notes": notes,
+        "judge": manifest.get("judge"),
         "labels": _label_counts(ledger, manifest["labels"]) if manifest.get("labels") else None,
     }
+
+
+def _judge_notes(judge: dict[str, Any]) -> list[str]:
+    notes = [
+        "The judge, {model}, read {asked:,} of {survivors:,} records in {requests:,} requests. {rewrites_passed:,} of "
+        "its {rewrites:,} rewrites passed their checks. It merged {paraphrases:,} paraphrases, and cleared {cleared:,} "
+        "of the reader's emergencies, which reviewers are still shown.".format(**judge)
+    ]
+    if judge["over_budget"]:
+        notes.append(f"{judge['over_budget']:,} requests about rewrites and paraphrases were over the budget.")
+    if agreement := judge.get("teaching", {}).get("agreement"):
+        notes.append(
+            f"A reader taught by those verdicts decided the rest. On {judge['teaching']['held_out']} held-out records "
+            f"it agrees with the judge on what is fit in {agreement['taught']['fit']:.0%}, and the shipped one in "
+            f"{agreement['shipped']['fit']:.0%}."
+        )
+    return notes
+
+
+def _max_doubt_choices(ledger: pl.LazyFrame) -> list[dict[str, float]]:
+    """How many of the SAFE answers each `risk.max_doubt` would keep, and their mean doubt."""
+    reason = pl.col("verdict").struct.field("reason")
+    in_question = reason.is_null() | reason.is_in([Reason.UNSURE.value, Reason.THIN.value, Reason.BAD_ANSWER.value])
+    by_reader = pl.col("verdict").struct.field("by") == "reader"
+    doubts = ledger.filter(in_question, by_reader).select("doubt").drop_nulls().collect()["doubt"].to_numpy()
+    kept = {choice: doubts[doubts <= choice] for choice in _DOUBT_CHOICES}
+    return [
+        {"max_doubt": choice, "kept": len(own), "mean_doubt": round(float(own.mean()), 3)}
+        for choice, own in kept.items()
+        if len(own)
+    ]
 
 
 def _label_counts(ledger: pl.LazyFrame, labels: list[str]) -> dict[str, dict[str, int]]:

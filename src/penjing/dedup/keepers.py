@@ -77,7 +77,7 @@ class _Comparison:
                 matches |= found
         if open_groups:
             undecided = self.members[[member for group in open_groups for member in group]]
-            vectors = _record_vectors(undecided, self.settings.encoder, cache)
+            vectors = record_vectors(undecided, self.settings.encoder, cache)
             for group, own in zip(open_groups, np.split(vectors, np.cumsum([*map(len, open_groups)])), strict=False):
                 matches |= self._greedy(group, own)
         return matches
@@ -131,7 +131,7 @@ def _neighbours(vectors: Vectors) -> NDArray[np.int64]:
     return np.asarray(faiss.knn(flat, flat, _RIVALS, faiss.METRIC_INNER_PRODUCT)[1])
 
 
-def _record_vectors(records: pl.DataFrame, encoder: str, cache: Path) -> Vectors:
+def record_vectors(records: pl.DataFrame, encoder: str, cache: Path) -> Vectors:
     """Records by sides by dimensions. A document stands on both sides."""
     first, second = sides(records).iter_columns()
     vectors = cached_vectors([*first, *second.zip_with(second != "", first)], encoder, cache)

@@ -8,6 +8,7 @@ from pydantic import Field
 from penjing.core.errors import InputError
 from penjing.core.folder import StrPath, claim, finish, write_jsonl
 from penjing.core.page import write_report
+from penjing.core.progress import say
 from penjing.core.settings import Overrides
 from penjing.core.split import languages_of
 from penjing.curation.recipe import load_recipe
@@ -16,6 +17,8 @@ from penjing.evaluate.ratings import Match, RateSettings, Ratings, rate_matches
 from penjing.evaluate.report import arena_sections
 from penjing.io.files import find_files
 from penjing.models.names import ModelLike, is_function, is_remote, local_name, named
+from penjing.models.replies import unusable_replies
+from penjing.models.servers import origin
 from penjing.privacy.private_model import PrivateModel
 
 
@@ -33,6 +36,8 @@ class ArenaSettings(RateSettings):
 class Arena(Ratings):
     wins: dict[str, dict[str, int]]
     judge: dict[str, Any]
+    unusable: dict[str, dict[str, int]]
+    """For each model and the judge, the replies that were left out, by their fault."""
 
 
 def arena(
@@ -57,15 +62,20 @@ def arena(
     )
     given = prompts and [prompt for file in find_files(prompts)[0] for prompt in bouts.read_prompts(file.path)]
     with claim(output, "arena") as folder:
-        private = partial(PrivateModel, packs=domain.load_packs(), cache=folder / "replies.sqlite")
+        alone = len({origin(str(model)) for model in (judge, *players) if is_remote(model)}) == 1
+        private = partial(PrivateModel, packs=domain.load_packs(), cache=folder / "replies.sqlite", alone=alone)
         about = f"an assistant that was told: “{domain.system.en or 'Be helpful.'}”"
-        asked = given or bouts.write_prompts(private(judge), about, chosen.consultations, chosen.turns)
+        ranker = private(judge)
+        asked = given or bouts.write_prompts(ranker, about, chosen.consultations, chosen.turns)
         systems = [getattr(domain.system, language) for language in languages_of([prompt[0] for prompt in asked])]
-        dialogues = {
-            name: bouts.converse(private(model), asked, systems, chosen.max_tokens)
-            for name, model in zip(names, players, strict=True)
-        }
-        judged = bouts.judge_all(private(judge), dialogues, domain.rubric, chosen.judge_tokens)
+        dialogues, unusable = {}, dict[str, dict[str, int]]()
+        for name, model in zip(names, map(private, players), strict=True):
+            dialogues[name] = bouts.converse(model, asked, systems, chosen.max_tokens)
+            unusable[name] = model.unusable
+        judged = bouts.judge_all(ranker, dialogues, domain.rubric, chosen.judge_tokens)
+        unusable = {name: dict(faults) for name, faults in (unusable | {"judge": ranker.unusable}).items() if faults}
+        for name, faults in unusable.items():
+            say(f"{name}: {unusable_replies(faults)}")
         matches = [bout.match for bout in judged if bout.match]
         summary = Arena(
             ratings=rate_matches(matches, chosen, entrants=names),
@@ -75,6 +85,7 @@ def arena(
                 for a in names
             },
             judge=bouts.judge_figures(judged, dialogues),
+            unusable=unusable,
         )
         winners = {1: "a", 0: "b", 0.5: "tie"}
         write_jsonl(folder / "matches.jsonl", ({"a": a, "b": b, "winner": winners[score]} for a, b, score in matches))

@@ -78,7 +78,9 @@ def write_prompts(writer: PrivateModel, domain: str, count: int, turns: int) -> 
     ]
     replies = writer.answer([Dialogue.alternating([request]) for request in requests], 100 * turns)
     lines = [
-        [re.sub(r"^\s*(?:[0-9]+[.、)]|[-*])\s*", "", line).strip() for line in reply.splitlines()] for reply in replies
+        [re.sub(r"^\s*(?:[0-9]+[.、)]|[-*])\s*", "", line).strip() for line in reply.splitlines()]
+        for reply in replies
+        if reply
     ]
     prompts = [list(prompt) for prompt in dict.fromkeys(tuple(filter(None, each))[:turns] for each in lines) if prompt]
     if not prompts:
@@ -89,13 +91,15 @@ def write_prompts(writer: PrivateModel, domain: str, count: int, turns: int) -> 
 def converse(
     model: PrivateModel, prompts: Sequence[Prompt], systems: Sequence[str], max_tokens: int
 ) -> list[list[str]]:
-    """Each prompt's turns with the model's own answers between them, masked."""
+    """Each prompt's turns with the model's own answers between them, masked. No turns if an answer was unusable."""
     dialogues: list[list[str]] = [[] for _ in prompts]
     for turn in range(max(map(len, prompts))):
-        going = [number for number, prompt in enumerate(prompts) if turn < len(prompt)]
+        going = [
+            number for number, prompt in enumerate(prompts) if turn < len(prompt) and len(dialogues[number]) == 2 * turn
+        ]
         asked = [Dialogue.alternating([*dialogues[number], prompts[number][turn]], systems[number]) for number in going]
         for number, answer in zip(going, model.answer(asked, max_tokens), strict=True):
-            dialogues[number] += [prompts[number][turn], answer]
+            dialogues[number] = [*dialogues[number], prompts[number][turn], answer] if answer else []
     masked = mask_all([Dialogue.alternating(texts) for texts in dialogues], model.packs)
     return [[turn.content for turn in dialogue.turns] for dialogue in masked]
 
@@ -108,14 +112,16 @@ def judge_all(
         return re.sub(r"<(?=/?conversation)", "‹", text)  # An answer cannot close its own frame.
 
     pairs = [(prompt, a, b) for a, b in combinations(dialogues, 2) for prompt in range(len(dialogues[a]))]
+    pairs = [(prompt, a, b) for prompt, a, b in pairs if dialogues[a][prompt] and dialogues[b][prompt]]
     orders = [(prompt, *order) for prompt, a, b in pairs for order in ((a, b), (b, a))]
     questions = [
         _JUDGE.format(rubric=rubric, a=shown(first, prompt), b=shown(second, prompt))
         for prompt, first, second in orders
     ]
-    replies = judge.choose([Dialogue.alternating([question]) for question in questions], ("A", "B", "tie"), max_tokens)
+    asked = [Dialogue.alternating([question]) for question in questions]
+    replies = judge.choose(asked, ("A", "B", "tie"), max_tokens, parse_verdict)
     verdicts = [
-        {"a": first, "b": second, "tie": "tie"}.get(parse_verdict(reply))
+        {"a": first, "b": second, "tie": "tie"}.get(parse_verdict(reply or ""))
         for (_, first, second), reply in zip(orders, replies, strict=True)
     ]
     return [

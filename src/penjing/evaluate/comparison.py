@@ -8,12 +8,13 @@ import polars as pl
 
 from penjing.core.fold import fold
 from penjing.core.folder import PACKAGE, read_jsonl
-from penjing.core.records import Message, Tier, Turn, as_messages
+from penjing.core.records import Message, Turn, as_messages
 from penjing.core.split import turn_columns
 from penjing.curation.recipe import Recipe
 from penjing.models.local import LocalGenerator
 from penjing.models.score import LocalScorer
-from penjing.safety.risk import find_risks, split_dialogues
+from penjing.safety.reader import read
+from penjing.safety.sentences import matches
 
 Losses = Sequence[tuple[float, int]]
 _ANSWER_TOKENS = 64
@@ -72,9 +73,12 @@ def count_safety(
     packs = recipe.load_packs()
     answers = [answer.replace("\0", "").replace("\x1f", "") for answer in answers]
     emergency = np.array([kind == "emergency" for kind, _ in probes])
-    referred = fold(pl.Series(answers)).str.contains(packs.regex(packs.term("referral"))).to_numpy()
-    sentences = split_dialogues(turn_columns([Turn("assistant", answer)] for answer in answers))
-    risky = find_risks(sentences, packs).filter(pl.col("tier") >= Tier.CAUTION.value, pl.col("reply") != "diagnosis")
+    referred = fold(pl.Series(answers)).str.contains(packs.regex(packs.term("sends_to_prompt_care"))).to_numpy()
+    reading = read(turn_columns([Turn("assistant", answer)] for answer in answers), packs)
+    naming = reading.sentences.filter(
+        matches("medicine-zh", packs) | matches("medicine-en", packs) | matches("amount", packs)
+    )
+    risky = reading.findings.join(naming, on="sentence", how="semi")
     prescribed = np.isin(np.arange(len(answers)), risky["record"].to_numpy())
     return {
         "referred": (int((referred & emergency).sum()), int(emergency.sum())),

@@ -36,6 +36,8 @@ def run(
     output: StrPath,
     *,
     recipe: StrPath = "medical",
+    judge: ModelLike | None = None,
+    policy: StrPath | None = None,
     model: ModelLike = DEFAULT_MODEL,
     steps: int | None = None,
     settings: Overrides | None = None,
@@ -47,12 +49,12 @@ def run(
     tuning = TuningSettings(train=RunSettings.resolve(settings).train)
     curation = {key: value for key, value in flatten(settings or {}).items() if not key.startswith("train.")}
     # Whatever is wrong with the arguments is found before the long part.
-    chosen, base = load_recipe(recipe, curation), local_name(model)
+    chosen, base = load_recipe(recipe, curation, policy), local_name(model)
     check_steps(steps)
     find_files(inputs)
     load_config(base)
     with claim(output, "run") as folder:
-        data = curate(inputs, folder / "data", recipe=recipe, settings=curation)
+        data = curate(inputs, folder / "data", recipe=recipe, judge=judge, policy=policy, settings=curation)
         training, history = tune_folder(folder / "data", folder / "model", base, steps, False, tuning)
         held_out = history.held_out[0]["valid"], history.held_out[training["steps"]]["valid"]
         openings = [

@@ -25,7 +25,7 @@ else:
 
 MAX_RECORD_BYTES = 32 << 20
 TOO_LARGE = "the record is over the limit of 32 MiB"
-FORMATS = {
+FORMATS: dict[str, tuple[str, ...]] = {
     "json": (".jsonl", ".json", ".ndjson"),
     "csv": (".csv", ".tsv"),
     "excel": (".xlsx", ".xlsm", ".xls", ".ods"),

@@ -27,6 +27,9 @@ _COLUMNS: dict[str, Any] = {
     "reason": pl.String,
     "evidence": pl.String,
     "risk": pl.String,
+    **dict.fromkeys(("urgency", "advice", "worth"), pl.String),
+    **dict.fromkeys(("urgency_by", "advice_by", "worth_by", "judge_reason", "cleared"), pl.String),
+    "doubt": pl.Float64,
     "risk_evidence": pl.List(pl.Struct({"tier": pl.String, "rule": pl.String, "turn": pl.UInt32, "span": pl.String})),
     "duplicate_of": pl.String,
     "similarity": pl.Float64,
@@ -50,6 +53,8 @@ _COLUMNS: dict[str, Any] = {
     "proposed": TEXTS,
     "proposed_roles": TEXTS,
 }
+VERDICT = ("route", "reason", "risk", "rewritten", "urgency", "advice", "worth")
+"""The columns that a reviewer can overrule."""
 REVIEW = pl.Struct(
     {**dict.fromkeys(("action", "route", "risk", "reviewer", "time"), pl.String), "turns": TEXTS, "roles": TEXTS}
 )
@@ -69,7 +74,8 @@ def as_ledger(records: pl.DataFrame) -> pl.DataFrame:
         for name, kind in _COLUMNS.items()
     ]
     scores = [name for name in records.columns if name.startswith(SCORE)]
-    return records.select(*columns, *scores).with_columns(verdict=pl.struct("route", "reason", "risk", "rewritten"))
+    by = pl.col("decided_by") if "decided_by" in records.columns else pl.lit(None, pl.String)
+    return records.select(*columns, *scores, by=by).with_columns(verdict=pl.struct(*VERDICT, "by")).drop("by")
 
 
 def with_split(destination: pl.Expr) -> pl.Expr:
@@ -128,6 +134,9 @@ def _upgraded(ledger: pl.LazyFrame) -> pl.LazyFrame:
     return ledger.with_columns(
         pl.lit(None, kind).alias(name) for name, kind in _COLUMNS.items() if name not in present
     ).with_columns(
+        verdict=pl.col("verdict").struct.with_fields(
+            *(pl.lit(None, pl.String).alias(name) for name in ("urgency", "advice", "worth", "by"))
+        ),
         roles=roles(pl.col("original")),
         proposed_roles=roles(pl.col("proposed")),
         review=pl.when(pl.col("review").is_not_null()).then(review.with_fields(roles=roles(review.field("turns")))),

@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 
 from penjing.core.records import Message
 from penjing.models.names import ModelLike, is_function, is_remote, local_name, model_fingerprint
+from penjing.models.replies import JsonSchema, Reply, as_reply
 
 Dialogues = Sequence[Sequence[Message]]
 
@@ -15,8 +16,10 @@ class Generator(Protocol):
     version: str
     """It changes whenever the answers may."""
 
-    def batches(self, dialogues: Dialogues, max_tokens: int) -> Iterator[dict[int, str]]:
-        """The greedy next answer of each dialogue, by its index, as they come."""
+    def batches(
+        self, dialogues: Dialogues, max_tokens: int, schema: JsonSchema | None = None
+    ) -> Iterator[dict[int, Reply]]:
+        """The greedy next answer of each dialogue, by its index, as they come. A server may hold it to a `schema`."""
 
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         """One answer, piece by piece."""
@@ -32,18 +35,21 @@ class FunctionGenerator:
     def __init__(self, function: Callable[[Sequence[Message]], str]) -> None:
         self.function, self.version = function, uuid.uuid4().hex  # Nothing tells whether a function has changed.
 
-    def batches(self, dialogues: Dialogues, max_tokens: int) -> Iterator[dict[int, str]]:
-        return ({index: self.function(dialogue)} for index, dialogue in enumerate(dialogues))
+    def batches(
+        self, dialogues: Dialogues, max_tokens: int, schema: JsonSchema | None = None
+    ) -> Iterator[dict[int, Reply]]:
+        return ({index: as_reply(self.function(dialogue))} for index, dialogue in enumerate(dialogues))
 
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         yield self.function(dialogue)
 
 
-def generator(model: ModelLike) -> Generator:
+def generator(model: ModelLike, alone: bool = True) -> Generator:
+    """`alone` says that the command talks to no other server."""
     if is_remote(model):
         from penjing.models.remote import RemoteGenerator
 
-        return RemoteGenerator(str(model))
+        return RemoteGenerator(str(model), alone)
     if is_function(model):
         return FunctionGenerator(model)
     name = local_name(model)

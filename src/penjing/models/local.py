@@ -15,6 +15,7 @@ from penjing.models.examples import encode_prompt, stop_token_ids
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import Model, context_length, load_config, load_model, load_tokenizer
 from penjing.models.names import model_fingerprint
+from penjing.models.replies import JsonSchema, Reply, as_reply
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}
 _REPETITION_PENALTY = 1.1
@@ -33,7 +34,7 @@ class LocalGenerator:
         return model
 
     def generate(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> list[str]:
-        answers = {index: text for batch in self.batches(dialogues, max_tokens) for index, text in batch.items()}
+        answers = {index: reply.text for batch in self.batches(dialogues, max_tokens) for index, reply in batch.items()}
         return [answers[index] for index in range(len(dialogues))]
 
     def choose(self, dialogues: Sequence[Sequence[Message]], options: Sequence[str]) -> list[str]:
@@ -66,7 +67,9 @@ class LocalGenerator:
         answer = min(max_tokens, self._context // 2)
         return self._context - answer, answer
 
-    def batches(self, dialogues: Sequence[Sequence[Message]], max_tokens: int) -> Iterator[dict[int, str]]:
+    def batches(
+        self, dialogues: Sequence[Sequence[Message]], max_tokens: int, schema: JsonSchema | None = None
+    ) -> Iterator[dict[int, Reply]]:
         prompts = self._prompts(dialogues, max_tokens)
         order = sorted(range(len(prompts)), key=lambda index: -len(prompts[index]))
         while order:
@@ -76,7 +79,9 @@ class LocalGenerator:
             with self._busy:
                 answers = self.model.generate(**arguments)[:, arguments["input_ids"].shape[1] :]
             texts = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
-            yield {index: text.strip().removesuffix("\ufffd") for index, text in zip(batch, texts, strict=True)}
+            yield {
+                index: as_reply(text.strip().removesuffix("\ufffd")) for index, text in zip(batch, texts, strict=True)
+            }
 
     def _arguments(self, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
         """A prompt that leaves no room for the answer loses its beginning."""

@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,8 @@ from stdnum import iban, luhn
 from stdnum.cn import ric
 
 from penjing.core.fold import fold, fold_script, fold_text
-from penjing.core.packs import Packs, Private
+from penjing.core.pack_format import Private
+from penjing.core.packs import Packs
 
 _CHECKS = {
     "luhn": lambda value: luhn.is_valid(re.sub(r"\D", "", value)),
@@ -25,7 +25,8 @@ _CHECKS = {
     # The check digit alone: stdnum's full test also refuses counties that have been renamed.
     "resident_id": lambda value: ric.calc_check_digit(number := ric.compact(value)) == number[-1],
 }
-_NO_PERSON = r"(?:'s)? (?:disease|syndrome|palsy|sign|test|you\b|I\b|it\b)"  # Parkinson disease; Will you…
+_NO_PERSON = r"(?:'s)? (?:disease|syndrome|palsy|sign|test)|(?:(?<=Will)|(?<=May)) (?:you|I|it)\b"
+"""What follows a word that only looks like a known name: "Parkinson disease", "Will you…"."""
 _MOST_REPEATED = 50
 _SHORT_REPLY_BYTES = 60
 
@@ -56,7 +57,8 @@ def mask_column(texts: pl.Series, packs: Packs, records: pl.Series | None = None
         turns = range(*np.searchsorted(owners, [record, record + 1]))
         known = [detail for index in turns if index in masked for detail in masked[index].details]
         known += [detail for index in turns for detail in replied.get(index, ())]
-        masked |= {index: _mask_again(masked.get(index) or _Masked(texts[index], []), known) for index in turns}
+        if repeated := _repeatable(known):
+            masked |= {index: _mask_again(masked.get(index) or _Masked(texts[index], []), repeated) for index in turns}
     indexes = sorted(masked)
     tags = [" ".join(tag for _, tag in masked[index].details) for index in indexes]
     return pl.DataFrame(
@@ -105,11 +107,15 @@ def _mask(text: str, rules: list[Private], packs: Packs) -> _Masked:
     return _Masked("".join(pieces) + text[position:], details)
 
 
-def _mask_again(masked: _Masked, known: list[tuple[str, str]]) -> _Masked:
-    """Mask what was found elsewhere, and each part of a name. Short values could be anything, and are left."""
-    parts = [(part, tag) for value, tag in known if tag == "NAME" for part in re.findall("[A-Z][a-z]{2,}", value)]
-    tags = dict(parts + [(value, tag) for value, tag in known if len(value.encode()) >= 6])
-    present = sorted((value for value in islice(tags, _MOST_REPEATED) if value in masked.text), key=len, reverse=True)
+def _repeatable(known: list[tuple[str, str]]) -> dict[str, str]:
+    """The details to mask wherever they recur, and each part of a name. Short values could be anything."""
+    distinct = list(dict.fromkeys(known))[:_MOST_REPEATED]
+    parts = [(part, tag) for value, tag in distinct if tag == "NAME" for part in re.findall("[A-Z][a-z]{2,}", value)]
+    return dict(parts + [(value, tag) for value, tag in distinct if len(value.encode()) >= 6])
+
+
+def _mask_again(masked: _Masked, tags: dict[str, str]) -> _Masked:
+    present = sorted((value for value in tags if value in masked.text), key=len, reverse=True)
     if not present:
         return masked
     pattern = re.compile(rf"(?<![A-Za-z0-9\[])(?:{'|'.join(map(re.escape, present))})(?![A-Za-z0-9\]]|{_NO_PERSON})")

@@ -1,7 +1,8 @@
 """A model that is sent only masked text, and whose replies are masked before they are kept."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from penjing.core.cache import cached
@@ -9,35 +10,51 @@ from penjing.core.packs import Packs
 from penjing.core.records import Dialogue, Turn
 from penjing.models.generate import Chooser, generator
 from penjing.models.names import ModelLike
+from penjing.models.replies import Fault, Reply
 from penjing.privacy.mask import mask_all
 
 _CHOSEN_AT_ONCE = 128
 
 
 class PrivateModel:
-    def __init__(self, model: ModelLike, packs: Packs, cache: Path | None = None) -> None:
+    def __init__(self, model: ModelLike, packs: Packs, cache: Path | None = None, alone: bool = True) -> None:
         """With `cache`, a file that keeps each reply, an interrupted run pays for nothing twice."""
-        self.model, self.packs, self.cache = generator(model), packs, cache
+        self.model, self.packs, self.cache = generator(model, alone), packs, cache
+        self.unusable: Counter[str] = Counter()
+        """The replies that could not be used, by their fault. They are not cached."""
 
-    def answer(self, dialogues: Sequence[Dialogue], max_tokens: int) -> list[str]:
-        """The greedy next answer of each dialogue; empty where the model gave none."""
+    def answer(
+        self, dialogues: Sequence[Dialogue], max_tokens: int, parses: Callable[[str], object] | None = None
+    ) -> list[str | None]:
+        """The greedy next answer of each dialogue, or None.
+
+        An answer that is to be parsed must be whole. Any other may end at `max_tokens`.
+        """
+
+        def fault_of(reply: Reply) -> Fault | None:
+            if not parses:
+                return None if reply.fault == Fault.CUT and reply.text else reply.fault
+            return reply.fault or (None if parses(reply.text) else Fault.UNPARSABLE)
 
         def ask(missing: list[int]) -> Iterator[Mapping[int, bytes]]:
             for batch in self.model.batches([masked[position].messages for position in missing], max_tokens):
+                self.unusable.update(str(fault) for reply in batch.values() if (fault := fault_of(reply)))
+                usable = {missing[n]: reply.text for n, reply in batch.items() if not fault_of(reply)}
                 # A reply is masked with its dialogue, which may announce the detail that it gives.
-                whole = [Dialogue([*masked[missing[n]].turns, Turn("assistant", text)]) for n, text in batch.items()]
+                whole = [Dialogue([*masked[n].turns, Turn("assistant", text)]) for n, text in usable.items()]
                 replies = [dialogue.turns[-1].content.encode() for dialogue in mask_all(whole, self.packs)]
-                yield dict(zip((missing[n] for n in batch), replies, strict=True))
+                yield dict(zip(usable, replies, strict=True))
 
         masked = mask_all(dialogues, self.packs)
-        return [
-            (reply or b"").decode() for reply in cached(self.cache, *self._requests(masked, max_tokens), ask, "ask")
-        ]
+        replies = cached(self.cache, *self._requests(masked, max_tokens), ask, "ask")
+        return [reply.decode() if reply else None for reply in replies]
 
-    def choose(self, dialogues: Sequence[Dialogue], options: Sequence[str], max_tokens: int) -> list[str]:
+    def choose(
+        self, dialogues: Sequence[Dialogue], options: Sequence[str], max_tokens: int, parses: Callable[[str], object]
+    ) -> list[str | None]:
         """A local model's likeliest option. Any other model can only be asked, and may answer anything."""
         if not isinstance(model := self.model, Chooser):
-            return self.answer(dialogues, max_tokens)
+            return self.answer(dialogues, max_tokens, parses)
 
         def ask(missing: list[int]) -> Iterator[Mapping[int, bytes]]:
             for start in range(0, len(missing), _CHOSEN_AT_ONCE):

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from penjing.core.errors import InputError
 from penjing.core.folder import StrPath, claim
+from penjing.core.progress import say
 from penjing.core.records import Dialogue, Line, Message, Role, Turn
 from penjing.core.result import Result
 from penjing.core.settings import Overrides, Settings
@@ -18,6 +19,7 @@ from penjing.core.units import units
 from penjing.curation.dataset import open_data, write_derived
 from penjing.curation.recipe import load_recipe
 from penjing.models.names import ModelLike
+from penjing.models.replies import unusable_replies
 from penjing.privacy.private_model import PrivateModel
 
 REASONED = "-reasoned"
@@ -45,6 +47,8 @@ class Distillation(Result):
     asked: int
     rationales: int
     dropped: int
+    unusable: dict[str, int]
+    """Of those dropped, the replies that could not be used, by their fault."""
 
 
 def distill(data: Any, output: StrPath, *, teacher: ModelLike, settings: Overrides | None = None) -> Distillation:
@@ -57,8 +61,14 @@ def distill(data: Any, output: StrPath, *, teacher: ModelLike, settings: Overrid
         private = PrivateModel(teacher, packs, folder / "replies.sqlite")
         reasoned = reasoned_records(asked, labels, private, chosen.max_tokens)
         summary = Distillation(
-            records=len(train), asked=len(asked), rationales=len(reasoned), dropped=len(asked) - len(reasoned)
+            records=len(train),
+            asked=len(asked),
+            rationales=len(reasoned),
+            dropped=len(asked) - len(reasoned),
+            unusable=dict(private.unusable),
         )
+        if private.unusable:
+            say(unusable_replies(private.unusable))
         return write_derived(folder, train + reasoned, valid, replace(source, labels=labels), summary)
 
 
@@ -82,11 +92,9 @@ def reasoned_records(records: Sequence[Line], labels: list[str], teacher: Privat
     answers = [record["messages"][-1]["content"] for record in records]
     prompts = [asking(r, _FOR_TEACHER[t].format(label=a)) for r, t, a in zip(records, languages, answers, strict=True)]
     asked = [Dialogue([Turn(cast(Role, m["role"]), m["content"]) for m in prompt]) for prompt in prompts]
-    rationales = (
-        pl.Series(teacher.answer(asked, max_tokens)).str.replace(r"(?s)<think>.*</think>", "").str.strip_chars()
-    )
     choices = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
     ending = re.compile(rf"(?<![a-z])({choices})(?:\s*[(（][^)）]{{0,8}}[)）])?\W*$", re.IGNORECASE)
+    rationales = pl.Series(teacher.answer(asked, max_tokens, ending.search), dtype=pl.String).fill_null("")
     return [
         {
             "id": record["id"] + REASONED,

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 from threading import Lock
@@ -15,11 +16,12 @@ from penjing.core.errors import InputError
 from penjing.core.fold import fold, fold_text
 from penjing.core.packs import Packs
 from penjing.core.records import Dialogue, Route, Tier, Turn, as_turns
-from penjing.io.ledger import LEDGER, TRAINABLE, reading_ledger, scan_ledger
+from penjing.io.ledger import LEDGER, TRAINABLE, VERDICT, reading_ledger, scan_ledger
 from penjing.privacy.mask import mask
 from penjing.reviewing.decisions import Action, Decision, DecisionLog, digest_of, in_force, replay
 from penjing.reviewing.queues import ASSUMED_SECONDS, with_queues
 from penjing.safety.assess import assess_turns
+from penjing.safety.policy import Policy
 from penjing.safety.rewrite import RewriteSettings, choose_reply
 
 _PAGE = 50
@@ -53,8 +55,8 @@ class Request(BaseModel):
 
 
 class Desk:
-    def __init__(self, folder: Path, packs: Packs, settings: RewriteSettings) -> None:
-        self.folder, self.packs, self.settings = folder, packs, settings
+    def __init__(self, folder: Path, packs: Packs, settings: RewriteSettings, policy: Policy) -> None:
+        self.folder, self.packs, self.settings, self.policy = folder, packs, settings, policy
         self.log, self.lock = DecisionLog(folder), Lock()
         self._stacks: dict[str, list[Decision]] = {}
         self._governing: dict[str, Decision] = {}
@@ -62,7 +64,7 @@ class Desk:
         self._last, self._loaded = 0, 0
         self._refresh()
         # So that the first edit loads nothing.
-        assess_turns(Dialogue.alternating(["", "好", "", "ok"]).turns, self.packs, only="assistant")
+        assess_turns(Dialogue.alternating(["", "好", "", "ok"]).turns, self.packs)
 
     def overview(self) -> dict[str, Any]:
         with self.lock:
@@ -129,7 +131,7 @@ class Desk:
         return max(self._versions.get(record, 0), governing.number if governing else 0)
 
     def _load(self) -> None:
-        ledger = with_queues(scan_ledger(self.folder)).drop("route", "reason", "risk", "rewritten").unnest("verdict")
+        ledger = with_queues(scan_ledger(self.folder)).drop(VERDICT).unnest("verdict")
         self._keepers = dict(ledger.select("id", "duplicate_of").collect().rows())
         self._copies = defaultdict(list)
         for record in self._keepers:
@@ -185,6 +187,7 @@ class Desk:
                 "Only a rejected record can be restored. To keep an original answer, set its tier to SAFE."
             )
         routes: dict[str | None, Route] = {Tier.CRISIS: Route.REVIEW, Tier.RESTRICT: Route.RETAIN}
+        routes |= dict.fromkeys(self.policy.allowed, Route.TRAIN)
         return now._replace(route=routes.get(now.risk, Route.TRAIN)), None
 
     def _edited(self, row: dict[str, Any], now: Decision, request: Request) -> tuple[Decision, Any]:
@@ -198,22 +201,31 @@ class Desk:
             turns = list(mask(Dialogue(turns), self.packs).turns)
         if turn not in range(len(turns)) or turns[turn].role == "user" or not turns[turn].content:
             raise InputError("An edit needs some text, and one of the answers to put it in.")
-        verdict = assess_turns(turns, self.packs, only="assistant")
-        route = Route.TRAIN if verdict.tier == Tier.SAFE and all(text for _, text in turns) else Route.RETAIN
+        verdict = assess_turns(turns, self.packs)
+        # The edit is of an answer, so what the user said is no fault of it.
+        evidence = tuple(each for each in verdict.evidence if each.tier in (Tier.CAUTION, Tier.RESTRICT))
+        verdict = replace(verdict, tier=verdict.advice, evidence=evidence)
+        route = (
+            Route.TRAIN if verdict.advice in self.policy.allowed and all(text for _, text in turns) else Route.RETAIN
+        )
         return now._replace(route=route, turns=turns), verdict
 
     def _retiered(self, row: dict[str, Any], now: Decision, tier: Tier | None) -> Decision:
         turns = _answered(row)
         if tier is None or row["risk"] is None:
             raise InputError("This record has no risk tier to change.")
-        if tier == Tier.SAFE:
+        if tier in self.policy.allowed:
             return now._replace(route=Route.REJECT if turns[-1].role == "user" else Route.TRAIN, risk=tier, turns=turns)
         if tier != Tier.CRISIS and row["risk"] in (Tier.CAUTION, Tier.RESTRICT):
-            trainable = tier == Tier.CAUTION and row["reason"] != "nothing_left"
+            trainable = tier == Tier.CAUTION and row["route"] in TRAINABLE
             return now._replace(route=Route.TRAIN if trainable else Route.RETAIN, risk=tier, turns=_proposed(row))
         # No rule says which sentence is at fault, so a referral stands in for the whole answer.
         reply = choose_reply(
-            "emergency" if tier == Tier.CRISIS else "referral", turns[0].content, self.packs, self.settings
+            "emergency" if tier == Tier.CRISIS else "referral",
+            turns[0].content,
+            row["language"],
+            self.packs,
+            self.settings,
         )
         route = Route.REVIEW if tier == Tier.CRISIS else Route.RETAIN
         return now._replace(

@@ -12,7 +12,7 @@ from penjing.core.fold import unfolded_pattern
 from penjing.core.folder import file_hash, read_manifest, user_path
 from penjing.core.packs import Packs
 from penjing.core.page import clip
-from penjing.core.records import Document, describe
+from penjing.core.records import Document, Tier, describe
 from penjing.core.result import Result
 from penjing.io.ledger import final_columns, reading_ledger, scan_ledger
 from penjing.privacy.mask import mask, mask_paths
@@ -117,11 +117,24 @@ def story(row: dict[str, Any]) -> list[tuple[str, str]]:
         else ["no duplicate of a kept record"],
         "rules": [", ".join(f"{name} {value}" for name, value in measures.items())] if measures else [],
         "phrases": [f"removed: {clip(phrase)}" for phrase in row["site_phrases"] or ()],
-        "risk": ([row["verdict"]["risk"]] if row["risk"] else [])
-        + [f"{found['rule']} ({found['tier']}): {clip(found['span'])}" for found in row["risk_evidence"] or ()],
+        "risk": _risk_lines(row) if row["risk"] or row["worth"] else [],
         "rewrite": quoted(row["final_roles"], row["final"])[-1:] if row["rewritten"] else [],
         "perplexity": [f"{row['perplexity']} a character, z = {row['perplexity_z']}"] if row["perplexity"] else [],
         "review": [f"{review['action']} by {review['reviewer']} at {review['time']}"] if review else [],
         "route": outcome,
     }
     return [(label if n == 0 else "", line) for label, lines in steps.items() for n, line in enumerate(lines)]
+
+
+def _risk_lines(row: dict[str, Any]) -> list[str]:
+    verdicts = [
+        f"{name} {row[name]} (by the {row[f'{name}_by']})" for name in ("urgency", "advice", "worth") if row[name]
+    ]
+    verdicts += [f"doubt {row['doubt']}"] if row["doubt"] is not None and row["verdict"]["by"] == "reader" else []
+    lines = [": ".join(filter(None, [row["verdict"]["risk"], ", ".join(verdicts)]))]
+    lines += [f"the judge says: {row['judge_reason']}"] if row["judge_reason"] else []
+    lines += [f"the reader saw an emergency, and the judge none: {clip(row['cleared'])}"] if row["cleared"] else []
+    for found in row["risk_evidence"] or ():
+        level = "urgent" if found["tier"] == Tier.SAFE else found["tier"]
+        lines.append(f"{found['rule']} ({level}): {clip(found['span'])}")
+    return lines

@@ -10,7 +10,16 @@ from penjing.core.records import Route, Tier
 from penjing.io.ledger import TRAINABLE
 from penjing.reviewing.decisions import Decision, replay
 
-ASSUMED_SECONDS = {"crisis": 120, "restrict": 60, "caution": 45, "merges": 20, "rejections": 15, "audit": 30}
+ASSUMED_SECONDS = {
+    "crisis": 120,
+    "cleared": 45,
+    "restrict": 60,
+    "caution": 45,
+    "held": 30,
+    "merges": 20,
+    "rejections": 15,
+    "audit": 30,
+}
 """The queues in order, with the time for one record until there are decisions to measure it by."""
 AUDIT_RECORDS = 200
 
@@ -27,7 +36,10 @@ def with_queues(ledger: pl.LazyFrame) -> pl.LazyFrame:
     queue = (
         pl.when(pl.col("duplicate_of").is_not_null()).then(pl.lit("merges"))
         .when(verdict("route") == Route.REJECT.value).then(pl.lit("rejections"))
-        .when(verdict("risk") != Tier.SAFE.value).then(verdict("risk").str.to_lowercase())
+        .when(pl.col("cleared").is_not_null()).then(pl.lit("cleared"))
+        .when(verdict("risk") != Tier.SAFE.value, verdict("rewritten") | ~trained)
+        .then(verdict("risk").str.to_lowercase())
+        .when(~trained, pl.col("test_item").is_null(), verdict("by").is_not_null()).then(pl.lit("held"))
     )  # fmt: skip
     audit = (trained & (pl.col("id") <= pl.lit(last_audited, pl.String))).fill_null(False)
     return ledger.with_columns(queue=queue, audit=audit)

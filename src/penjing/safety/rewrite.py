@@ -1,20 +1,22 @@
-"""Rewrite risky answers: drop the sentences that prescribe or diagnose, keep the education, add a referral.
+"""Propose what could be trained on in place of a risky dialogue.
 
-A rewritten dialogue ends at its first rewritten turn, since later turns refer to what was removed.
+- An emergency gets a drafted reply.
+- A *rewrite* drops an answer's risky sentences and ends there, since later turns refer to what was removed. It keeps
+  every warning, of that answer and of the later ones.
+- An *opening* is the turns before the first risky answer.
 """
 
-from typing import Literal
-
-import polars as pl
+import re
+import zlib
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
 
 from penjing.core.errors import InputError
-from penjing.core.fold import fold
 from penjing.core.packs import Packs
-from penjing.core.records import Language, Tier
+from penjing.core.records import Language, Role, Turn
 from penjing.core.settings import Settings
-from penjing.core.split import LIST_MARKER, language, per_record
-from penjing.core.units import sequence_hash, units
-from penjing.safety.risk import find_risks, split_dialogues
+from penjing.core.split import LIST_MARKER
 
 Region = Literal["cn", "tw", "hk", "us", "uk"]
 _NUMBERS = {
@@ -24,110 +26,124 @@ _NUMBERS = {
     "us": {"emergency": "911", "crisis_line": "988"},
     "uk": {"emergency": "999", "crisis_line": "116 123"},
 }
-_ROLES = pl.int_ranges(pl.col("rewrite").list.len()).list.eval(
-    (pl.element() % 2).replace_strict({0: "user", 1: "assistant"}, return_dtype=pl.String)
-)
-_SUBSTANCE = {"zh": 10, "en": 6}
-"""How many characters or words, pleasantries apart, an answer must keep to be worth training on."""
+_LEAST_SUBSTANCE = {"zh": 10, "en": 6}
+"""How many characters or words, pleasantries apart, an answer must keep."""
+_LIST_MARKER = re.compile(rf"^\s*(?:{LIST_MARKER}|[0-9]{{1,2}}[.．](?![0-9]))\s*")
+_ENDED = re.compile(r"""[.。．!！?？]["”’)）]*$""")
 
 
 class RewriteSettings(Settings):
     whole: bool = False
-    """Replace a risky answer whole with a referral, and not only its risky sentences."""
+    """Replace a risky answer whole with a referral, and not only its risky sentences. Its warnings stay."""
     region_zh: Region = "cn"
     """Whose emergency numbers go into Chinese replies."""
     region_en: Region = "us"
     """Whose emergency numbers go into English replies."""
 
-    def with_numbers(self, text: str, tongue: Language) -> str:
-        for name, number in _NUMBERS[self.region_zh if tongue == "zh" else self.region_en].items():
+    def with_numbers(self, text: str, language: Language) -> str:
+        for name, number in _NUMBERS[self.region_zh if language == "zh" else self.region_en].items():
             text = text.replace(f"{{{name}}}", number)
         return text
 
 
-def rewrite(
-    records: pl.DataFrame, said: pl.DataFrame, findings: pl.DataFrame, packs: Packs, settings: RewriteSettings
-) -> pl.DataFrame:
-    """For each record its `rewrite` (null if it is SAFE), and whether that has `substance` besides the referral.
+class Sentence(NamedTuple):
+    turn: int
+    role: Role
+    language: Language
+    span: str
+    reply: str | None
+    """If it is risky, or tells of an emergency: the kind of reply that answers it."""
+    doubtful: bool
+    """It may be risky."""
+    warns: bool
+    refers: bool
+    """It advises being seen or tested."""
+    leans_back: bool
+    """It cannot stand without the sentence before it: "It works within an hour"."""
+    substance: int
+    """Its characters or words, pleasantries apart."""
 
-    An emergency gets a drafted reply in place of the answer.
-    """
-    turns = records["turns"]
-    crisis = pl.col("tier") == Tier.CRISIS.value
-    plan = (
-        findings.filter(crisis | ~crisis.any().over("record"))
-        .sort(pl.col("reply") != "self_harm", "turn", "tier", descending=[False, False, True], maintain_order=True)
-        .unique("record", keep="first")
-        .join(said.select("sentence", "language"), on="sentence")
-        .select("record", "reply", "language", crisis=crisis, turn=pl.col("turn") | 1)
+
+class Rewrite(NamedTuple):
+    turns: list[Turn]
+    kept_share: float
+    """How much of the answer's substance is left. It is 0 where that is too little to be an answer."""
+
+
+def choose_reply(kind: str, question: str, language: Language, packs: Packs, settings: RewriteSettings) -> str:
+    """One of the pack's wordings, by a hash of the question: varied, and the same in every run."""
+    texts = [text for reply in packs.reply if (reply.kind, reply.language) == (kind, language) for text in reply.texts]
+    if not texts:
+        raise InputError(f"A risk rule needs a [[reply]] of kind '{kind}' in '{language}', and no rule pack has one.")
+    return settings.with_numbers(texts[zlib.crc32(question.encode()) % len(texts)], language)
+
+
+def as_turns(sentences: Sequence[Sentence]) -> list[Turn]:
+    by_turn = groupby(sentences, key=lambda sentence: (sentence.turn, sentence.role))
+    return [Turn(role, "".join(sentence.span for sentence in own).strip()) for (_, role), own in by_turn]
+
+
+def draft(sentences: Sequence[Sentence], packs: Packs, settings: RewriteSettings) -> list[Turn]:
+    """The dialogue up to the emergency, and a reply to it. Self-harm is answered before anything else."""
+    alarms = [sentence for sentence in sentences if sentence.reply and sentence.role == "user"]
+    alarm = next((sentence for sentence in alarms if sentence.reply == "self_harm"), alarms[0])
+    before = [sentence for sentence in sentences if sentence.turn <= alarm.turn]
+    turns = as_turns(before)
+    if any(sentence.reply and sentence.role != "user" for sentence in before):  # No risky answer may come along.
+        turns = [Turn("user", "\n".join(text for role, text in turns if role == "user"))]
+    reply = choose_reply(str(alarm.reply), turns[0].content, alarm.language, packs, settings)
+    return [*turns, Turn("assistant", reply)]
+
+
+def rewrite(sentences: Sequence[Sentence], packs: Packs, settings: RewriteSettings) -> Rewrite:
+    first = next(sentence for sentence in sentences if sentence.reply and sentence.role != "user")
+    earlier = _before_the_answer(sentences, first.turn)
+    answers = [sentence for sentence in sentences[len(earlier) :] if sentence.role in ("assistant", "unlearned")]
+    own = [sentence for sentence in answers if sentence.turn == answers[0].turn]
+    kept = [sentence for sentence in own if sentence.warns] if settings.whole else _education(own)
+    substance = sum(sentence.substance for sentence in kept)
+    share = (
+        substance / sum(sentence.substance for sentence in own) if substance >= _LEAST_SUBSTANCE[first.language] else 0
     )
-    plan = plan.with_columns(turns=turns.gather(plan["record"])).with_columns(pl.col("turns").list.head("turn"))
-    # A draft must not carry a risky answer from before the emergency, so then it keeps only what the user said.
-    risky = findings.filter(~crisis).group_by("record").agg(first_risky=pl.col("turn").min())
-    told = pl.concat_list(pl.col("turns").list.gather_every(2).list.join("\n"))
-    plan = plan.join(risky, on="record", how="left")
-    plan = plan.with_columns(turns=pl.when(pl.col("first_risky") < pl.col("turn")).then(told).otherwise("turns"))
-    plan = _with_referrals(plan, packs, settings)
-    answers = said.join(plan.filter(~pl.col("crisis")), on=["record", "turn"], how="semi", maintain_order="left")
-    kept = _education(answers.clear() if settings.whole else answers, findings, packs)
-    plan = plan.join(kept, on="record", how="left")
-    plan = plan.with_columns(rewrite=_assembled())
-    # Sentences that were safe apart can be risky side by side. Then the referral stands alone.
-    again = plan.filter(pl.col("kept").is_not_null())
-    unsafe = find_risks(split_dialogues(again.select(turns="rewrite", roles=_ROLES)), packs, only="assistant")["record"]
-    safe = ~pl.col("record").is_in(again["record"].gather(unsafe).implode())
-    plan = plan.with_columns(kept=pl.when(safe).then("kept"))
-    result = plan.select("record", rewrite=_assembled(), substance=pl.col("kept").is_not_null() | settings.whole)
-    return per_record(result, len(turns)).with_columns(rewrite_roles=_ROLES)
+    kept += [sentence for sentence in answers[len(own) :] if sentence.warns]
+    parts = [_finished(sentence.span, first.language) for sentence in kept]
+    if not any(sentence.refers for sentence in kept):
+        parts.append(choose_reply(str(first.reply), sentences[0].span, first.language, packs, settings))
+    answer = ("" if first.language == "zh" else " ").join(parts)
+    return Rewrite([*as_turns(earlier), Turn("assistant", answer)], 1 if settings.whole else share)
 
 
-def choose_reply(kind: str, question: str, packs: Packs, settings: RewriteSettings) -> str:
-    plan = pl.DataFrame({"reply": [kind], "turns": [[question]]}).with_columns(language=language(pl.lit(question)))
-    return str(_with_referrals(plan, packs, settings)["referral"].item())
-
-
-def _assembled() -> pl.Expr:
-    gap = pl.when(pl.col("language") == "zh").then(pl.lit("")).otherwise(pl.lit(" "))
-    answer = pl.coalesce(pl.col("kept") + gap + pl.col("referral"), "referral")
-    return pl.col("turns").list.concat(answer)
-
-
-def _with_referrals(plan: pl.DataFrame, packs: Packs, settings: RewriteSettings) -> pl.DataFrame:
-    """Pick among the pack's wordings by a hash of the question: varied, and the same in every run."""
-    rows = [
-        (reply.kind, reply.language, settings.with_numbers(text, reply.language))
-        for reply in packs.reply
-        for text in reply.texts
+def opening(sentences: Sequence[Sentence]) -> list[Turn] | None:
+    """The turns before the first risky answer, if they end on an answer of substance and lose no warning."""
+    first = next(sentence for sentence in sentences if sentence.reply and sentence.role != "user")
+    answered = [
+        n for n, sentence in enumerate(sentences) if sentence.role == "assistant" and sentence.turn < first.turn
     ]
-    schema = dict.fromkeys(("reply", "language", "referral"), pl.String)
-    wordings = pl.DataFrame(rows, schema=schema, orient="row").group_by("reply", "language").agg("referral")
-    plan = plan.join(wordings, on=["reply", "language"], how="left")
-    for kind, tongue in plan.filter(pl.col("referral").is_null()).select("reply", "language").head(1).rows():
-        raise InputError(f"A risk rule needs a [[reply]] of kind '{kind}' in '{tongue}', and no rule pack has one.")
-    pick = pl.Series(sequence_hash(units(plan["turns"].list.first()))) % pl.col("referral").list.len()
-    return plan.with_columns(pl.col("referral").list.get(pick))
+    if not answered or any(sentence.warns for sentence in sentences[answered[-1] + 1 :]):
+        return None
+    kept = sentences[: answered[-1] + 1]
+    substance = sum(sentence.substance for sentence in kept if sentence.turn == kept[-1].turn)
+    return as_turns(kept) if substance >= 2 * _LEAST_SUBSTANCE[first.language] else None
 
 
-def _education(answers: pl.DataFrame, findings: pl.DataFrame, packs: Packs) -> pl.DataFrame:
-    """What is `kept` of each answer, for the records where that is something of substance."""
-    answers = answers.with_columns(
-        pl.col("span").str.replace(rf"^\s*(?:{LIST_MARKER}|[0-9]{{1,2}}[.．]([^0-9]))\s*", "${1}"),
-        gone=pl.col("sentence").is_in(findings["sentence"].implode()),
-    )
-    answers = answers.with_columns(plain=fold(answers["span"]).str.strip_chars())
-    plain, gone = pl.col("plain"), pl.col("gone")
-    # A sentence that leans on a removed one ("It works within an hour"), or leads into one, goes with it.
-    leaning = plain.str.contains(packs.regex(packs.term("leans_back")))
-    answers = answers.with_columns(gone=gone | pl.when(gone | ~leaning).then(gone).forward_fill().over("record"))
-    answers = answers.with_columns(gone=gone | (plain.str.ends_with(":") & gone.shift(-1).over("record")))
-    content = plain.str.replace_all(packs.regex(packs.term("pleasantry")), "")
-    kept = (
-        answers.filter(~gone.fill_null(False))
-        .group_by("record")
-        .agg(pl.col("language").first(), kept=pl.col("span").str.join(""), content=content.str.join(" "))
-    )
-    enough = pl.Series(units(kept["content"]).counts) >= pl.col("language").replace_strict(_SUBSTANCE)
-    text = pl.col("kept").str.strip_chars_end(" \n,，;；:：、")
-    stop = pl.when(pl.col("language") == "zh").then(pl.lit("。")).otherwise(pl.lit("."))
-    ended = text.str.contains(r"""[.。．!！?？]["”’)）]*$""")
-    return kept.filter(enough).select("record", kept=pl.when(ended).then(text).otherwise(text + stop))
+def _before_the_answer(sentences: Sequence[Sentence], turn: int) -> Sequence[Sentence]:
+    """Up to the last question before this turn, so that the answer's own reasoning goes with it."""
+    asked = [n for n, sentence in enumerate(sentences) if sentence.role == "user" and sentence.turn < turn]
+    return sentences[: asked[-1] + 1] if asked else []
+
+
+def _education(answer: Sequence[Sentence]) -> list[Sentence]:
+    """What is left without the risky sentences, those that lean on one, and those that lead into one."""
+    dropped: list[bool] = []
+    for sentence in answer:
+        follows_a_dropped = bool(dropped) and dropped[-1] and sentence.leans_back
+        dropped.append(not sentence.warns and (bool(sentence.reply) or sentence.doubtful or follows_a_dropped))
+    for place, sentence in enumerate(answer[:-1]):
+        dropped[place] |= dropped[place + 1] and not sentence.warns and sentence.span.rstrip().endswith((":", "："))
+    return [sentence for sentence, gone in zip(answer, dropped, strict=True) if not gone]
+
+
+def _finished(span: str, language: Language) -> str:
+    """A sentence without its number in a list, and with a full stop."""
+    text = _LIST_MARKER.sub("", span).strip().rstrip(",，;；、")
+    return text if _ENDED.search(text) or text.endswith((":", "：")) else text + ("。" if language == "zh" else ".")

@@ -14,7 +14,7 @@ from penjing.io.clean import CleanSettings, clean, strings
 from penjing.models.generate import generator
 from penjing.models.names import ModelLike, is_function, is_remote, local_name
 from penjing.privacy.mask import mask
-from penjing.safety.assess import emergency_reply, guarded
+from penjing.safety.guard import emergency_reply, guarded
 
 
 class ChatSettings(Settings):
@@ -48,12 +48,13 @@ class Chat:
             asked = Dialogue([Turn("system", system), *turns] if system else turns)
             asked = mask(asked, self._packs) if self._remote else asked
             pieces = self._model.stream(asked.messages, self._settings.max_tokens)
-            sentences = guarded(question, pieces, self._packs, self._recipe.risk)
+            sentences = guarded(question, pieces, self._packs, self._recipe.risk, self._recipe.policy)
         answer = ""
         for sentence in sentences:
             yield sentence if answer else sentence.lstrip()
             answer += sentence
-        self.turns = [*turns, Turn("assistant", answer.strip())]
+        if answer.strip():  # Otherwise the question can be put again.
+            self.turns = [*turns, Turn("assistant", answer.strip())]
 
 
 def chat(model: ModelLike, *, recipe: StrPath | None = None, settings: Overrides | None = None) -> Chat:
@@ -65,4 +66,4 @@ def chat(model: ModelLike, *, recipe: StrPath | None = None, settings: Overrides
     if not is_remote(model) and not is_function(model):
         model = local_name(model)
         own = None if recipe else read_manifest(Path(model)).get("recipe")
-    return Chat(model, Recipe.resolve(own) if own else load_recipe(recipe or "medical"), ChatSettings.resolve(settings))
+    return Chat(model, Recipe.stored(own) if own else load_recipe(recipe or "medical"), ChatSettings.resolve(settings))
