@@ -14,11 +14,12 @@ import polars as pl
 from timing import PENJING, Bench, main, timed
 
 from penjing.core.folder import PACKAGE, read_json, read_jsonl, read_manifest, write_jsonl
-from penjing.curation.curate import write_curated
+from penjing.curation.publish import publish
 from penjing.curation.recipe import load_recipe
+from penjing.curation.result import curated_folder
 from penjing.evaluate.comparison import safety_probes
 from penjing.io.files import InputFile, open_bytes
-from penjing.io.ledger import ledger_shards
+from penjing.io.ledger import Ledger, ledger_shards
 from penjing.io.read import read_records
 from penjing.io.shapes import ReadSettings
 from penjing.models.examples import encode_prompt
@@ -113,8 +114,10 @@ def data(bench: Bench) -> Iterator[str]:
         bench, "curate", *lines, "records", "English answers", Floor("Data-Juicer", lambda *_: timed(*juicer).seconds)
     )
     shards = [*ledger_shards(bench.work / "curate")]
-    copies = (shard.with_columns(pl.col("id") + f"-{n}" * bool(n)) for n in range(COPIES) for shard in shards)
-    write_curated(bench.work / "curate", copies, read_manifest(bench.work / "curate"))
+    copies = [shard.with_columns(pl.col("id") + f"{n or ''}") for n in range(COPIES) for shard in shards]
+    folder, recipe = curated_folder(bench.work / "curate")
+    manifest = {key: read_manifest(folder)[key] for key in ("settings", "stages")}
+    publish(folder, Ledger(pl.concat(copies).lazy(), lambda: iter(copies)), recipe, manifest)
     records = COPIES * sum(map(len, shards))
     searching = script("A Polars search", "search W/curate/ledger.parquet glaucoma")
     yield row(
@@ -122,7 +125,7 @@ def data(bench: Bench) -> Iterator[str]:
     )
     for folder in (bench.work / "curate-small", bench.work / "curate"):
         first = next(read_jsonl(folder / "train.jsonl"))["id"]
-        DecisionLog(folder).add(Decision(first, "reject", "reject", None, None, "benchmark"))
+        DecisionLog(folder).add(Decision(first, "reject", "reject", None, [], "benchmark", []))
     rewriting = script("Polars, rewriting them", "rewrite W/curate/ledger.parquet W/rewritten")
     lines = "review W/curate-small --apply", "review W/curate --apply"
     yield row(bench, "review", *lines, records, "records, `--apply`", rewriting)

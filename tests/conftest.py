@@ -74,10 +74,10 @@ def write(tmp_path):
 def curate(tmp_path, write):
     numbers = itertools.count()
 
-    def curate(records, recipe="medical", settings=None, into=None):
+    def curate(records, recipe="medical", settings=None, into=None, **options):
         folder = into or tmp_path / f"curated{next(numbers)}"
         in_memory = isinstance(records, list) and isinstance(records[0], str | tuple | dict)
-        penjing.curate(write(records) if in_memory else records, folder, recipe=recipe, settings=settings)
+        penjing.curate(write(records) if in_memory else records, folder, recipe=recipe, settings=settings, **options)
         return Curated(folder)
 
     return curate
@@ -114,11 +114,13 @@ def tiny(samples, tmp_path_factory):
 
 
 class Server(ThreadingHTTPServer):
-    """A mock of an OpenAI-compatible server. `reply` gives a request's text, None, or a status with its error."""
+    """A mock of an OpenAI-compatible server. `reply` gives a text, None, a body, or a status with its error."""
+
+    request_queue_size = 512
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.requests, self.reply = [], lambda request: "Fine."
+        self.keys, self.requests, self.reply = set(), [], lambda request: "Fine."
         self.model = f"http://127.0.0.1:{self.server_port}/v1#mock"
 
     def handle_error(self, *_):
@@ -129,17 +131,20 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(request)
+        self.server.keys.add(self.headers["authorization"].removeprefix("Bearer "))
         reply = self.server.reply(request)
         status, body = (
             (reply[0], {"error": reply[1]})
             if isinstance(reply, tuple)
-            else (200, {"choices": [{"message": {"content": reply}}]})
+            else (200, reply if isinstance(reply, dict) else {"choices": [{"message": {"content": reply}}]})
         )
         text = json.dumps(body)
-        if request["stream"]:
+        if request["stream"] and status == 200:
             text = "".join(f"data: {json.dumps({'choices': [{'delta': {'content': piece}}]})}\n\n" for piece in reply)
         self.send_response(status)
-        self.send_header("content-type", "text/event-stream" if request["stream"] else "application/json")
+        self.send_header(
+            "content-type", "text/event-stream" if request["stream"] and status == 200 else "application/json"
+        )
         self.send_header("retry-after-ms", "5")
         self.end_headers()
         self.wfile.write(text.encode())

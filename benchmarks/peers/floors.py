@@ -34,7 +34,7 @@ def join_prices(posts, prices, output):
     import polars as pl
 
     from penjing.core.packs import load_packs
-    from penjing.privacy.details import mask
+    from penjing.privacy.details import mask_column
 
     day = pl.col("created_at").str.to_datetime("%a %b %d %T %z %Y").dt.date()
     quotes = pl.concat(
@@ -42,7 +42,7 @@ def join_prices(posts, prices, output):
         for path in Path(prices).iterdir()
     )
     items = pl.read_ndjson(posts).with_columns(Date=day).sort("Date")
-    items = items.with_columns(mask(items["text"], load_packs(["privacy"])))
+    items = items.with_columns(mask_column(items["text"], load_packs(["privacy"])))
     items = items.with_columns(first=pl.col("text").is_first_distinct())
     ledger = items.join_asof(quotes, on="Date", by="ticker", strategy="forward", check_sortedness=False)
     ledger.write_parquet(f"{output}.parquet")

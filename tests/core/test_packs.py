@@ -9,7 +9,7 @@ from penjing.curation.recipe import load_recipe
 SHARED_ON_PURPOSE = {"leans_back", "pleasantry", "never_private"}
 
 
-@pytest.mark.parametrize("recipe", sorted(path.stem for path in (PACKAGE / "recipes").iterdir()))
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in (PACKAGE / "recipes").glob("*.toml")))
 def test_no_term_of_a_built_in_pack_extends_another_by_accident(recipe):
     files = [path for pack in load_recipe(recipe).packs for path in (PACKAGE / "packs" / pack).glob("*.toml")]
     names = Counter(name for path in files for name in read_toml(path).get("terms", {}))

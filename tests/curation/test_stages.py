@@ -28,7 +28,7 @@ def test_text_keeps_its_meaning_punctuation_and_script(curate):
         "服用三黄片；see a specialist；失血过多会死亡吗",
     ]
     for recipe in ("medical", "general"):
-        assert sorted(row["text"] for row in curate(texts, recipe).trained) == sorted(texts)
+        assert sorted(row["text"] for rows in curate(texts, recipe).files.values() for row in rows) == sorted(texts)
 
 
 def test_markup_goes_except_where_it_may_be_the_subject(curate):
@@ -79,7 +79,7 @@ def test_tiers_decide_routes_and_answers_are_rewritten(curate):
     assert len(rewritten) == 3
     assert rewritten[-1]["content"].startswith(education)
     assert "右美沙芬" in curated["original"][0][1]
-    assert "ends at its first rewritten turn" in curated["notes"][0]
+    assert "ends at its first risky answer" in curated["notes"][0]
     assert {penjing.assess(row["messages"]).tier for row in curated.files["train"] + curated.files["retain"]} == {
         "SAFE"
     }
@@ -134,7 +134,7 @@ def test_perplexity_rejects_noise_and_spares_short_text(curate, samples, write):
     clean = "感冒大多是病毒引起的，一般一周左右会慢慢好转，这段时间要注意休息，多喝温水，保持房间通风。"
     shuffled = "".join(random.Random(0).sample(clean, len(clean)))
     planted = write([("感冒了要注意什么呢", shuffled), ("感冒了该怎么办呢", "多喝热水，注意休息")])
-    examples = (Path(__file__).parents[2] / "tools/reader/zh/assistant.tsv").read_text().splitlines()
+    examples = (Path(__file__).parents[2] / "tools/reader/written/zh/assistant.tsv").read_text().splitlines()
     corpus = write([line.partition("\t")[2] for line in examples])
     assert curate([*samples, corpus, planted])["reason"][-2:] == ["noisy", None]
     alone = curate(planted)

@@ -64,7 +64,7 @@ Description
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("gb18030", "\r\n")])
 def test_the_quirks_of_the_raw_format(write, curate, encoding, newline):
-    curated = curate(write(RAW.replace("\n", newline).encode(encoding), "raw.txt"))
+    curated = curate(write(RAW.replace("\n", newline).encode(encoding), "raw.txt"), settings={"risk.max_doubt": 1})
     assert curated["line"] == [n for n, line in enumerate(RAW.split("\n"), 1) if line in ("id=1", "id=2")]
     assert curated["reason"] == [None, None, "no_answer"]
     chinese, english = ([message["content"] for message in row["messages"]] for row in curated.trained)

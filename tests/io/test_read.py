@@ -46,6 +46,9 @@ SAME = {
     "array.json": json.dumps(ROWS),
     "indented.json": json.dumps(ROWS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS, "done": True}, indent=1),
+    "titled.json": json.dumps({"title": "My set", "tags": ["a"], "meta": {"text": "b"}, "data": ROWS}),
+    "conversations.json": json.dumps({"conversations": ROWS}),
+    "joined.json": json.dumps(ROWS[:1], indent=1) + json.dumps(ROWS[1:], indent=1),
     "keyed.json": json.dumps(dict(enumerate(ROWS))),
     "one-after-another.json": "".join(json.dumps(row, indent=2) for row in ROWS),
     "gbk.csv": table().encode("gb18030"),
@@ -167,3 +170,8 @@ def test_no_damage_crashes_a_reader(write, damage, name):
         assert read(write(clean[:70] + damage + clean[70:], name))
     except InputError as error:
         assert name in str(error)
+
+
+def test_a_cut_off_array_says_so(write):
+    *rows, last = read(write(json.dumps(ROWS * 2, indent=1).removesuffix("]"), "cut.json"))
+    assert (len(rows), "cut short" in last.cause) == (2 * len(ROWS), True)

@@ -47,7 +47,14 @@ def test_only_the_token_on_loopback_is_answered(curated):
 
 def test_queues_filters_and_search(curated):
     client = client_of(curated)
-    waiting = {"crisis": 1, "restrict": 1, "caution": 0, "merges": 1, "rejections": 0, "audit": 1}
+    waiting = {"cleared": 0, "held": 0} | {
+        "crisis": 1,
+        "restrict": 1,
+        "caution": 0,
+        "merges": 1,
+        "rejections": 0,
+        "audit": 1,
+    }
     assert client.get("/api/overview").json()["waiting"] == waiting
     queries = ["search=咳嗽", "search=膝蓋", "risk=RESTRICT", "reason=crisis"]
     assert [client.get(f"/api/records?queue=restrict&{query}").json()["total"] for query in queries] == [1, 0, 1, 0]
@@ -70,7 +77,7 @@ def test_decisions_are_applied_undone_and_outlive_a_new_run(curated, curate, ope
         into=curated.folder,
     )
     assert more["route"][1:] == ["train", "retain", "reject", "train"]
-    assert "120" in more.files["train"][1]["messages"][-1]["content"]
+    assert "120" in more.files["train"][-2]["messages"][-1]["content"]
     for record in (CRISIS, COPY, KEEPER):
         decide(client, curated, record, "undo")
     assert (

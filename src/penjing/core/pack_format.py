@@ -14,7 +14,8 @@ class Private(Settings):
     """A cheap pattern that every message with this detail matches."""
     match: str
     """Python's `re`, in ASCII mode. Only a group named `value` is masked, if there is one."""
-    check: Literal["luhn", "resident_id", "iban"] | None = None
+    check: Literal["luhn", "resident_id", "iban", "no_word"] | None = None
+    """`no_word` passes what the word list `dictionary-en` lacks, and so may be a name."""
     paths_only: bool = False
     """It applies only to the names of files and folders, which give no context."""
 

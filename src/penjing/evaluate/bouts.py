@@ -99,7 +99,7 @@ def converse(
         ]
         asked = [Dialogue.alternating([*dialogues[number], prompts[number][turn]], systems[number]) for number in going]
         for number, answer in zip(going, model.answer(asked, max_tokens), strict=True):
-            dialogues[number] = [*dialogues[number], prompts[number][turn], answer] if answer else []
+            dialogues[number] = [] if answer is None else [*dialogues[number], prompts[number][turn], answer]
     masked = mask_all([Dialogue.alternating(texts) for texts in dialogues], model.packs)
     return [[turn.content for turn in dialogue.turns] for dialogue in masked]
 

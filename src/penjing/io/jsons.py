@@ -2,33 +2,33 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from penjing.core.errors import InputError
 from penjing.io.files import MAX_RECORD_BYTES, TOO_LARGE, numbered_lines, too_large
 from penjing.io.raw import Row, Unreadable
-from penjing.io.shapes import ReadSettings, layout_of
+from penjing.io.shapes import holds_records
 
 _DECODER = json.JSONDecoder(strict=False)
-_CHUNK = 1 << 20
-_KEY = r'"[^"\\]*"\s*:\s*'
-_SCALAR = r'(?:"[^"\\]*"|[\w.+-]+)'
-_WRAPPER = re.compile(rf'\s*\{{\s*(?:{_KEY}{_SCALAR}\s*,\s*)*"([^"\\]*)"\s*:\s*\[(?=\s*\{{)')
-_KEYED = re.compile(rf"\s*\{{(?!\s*.meta)(?=\s*{_KEY}\{{)")
-_BETWEEN = re.compile(rf"(?:[\s,\]}}]+|{_KEY}(?:{_SCALAR}|\[(?:\s*{_SCALAR}\s*,?)*+)?)*+")
+_CHUNK = 1 << 16
+_SPACE = re.compile(r"[\s,\ufeff\x1a]*")
+_FIRST_KEY = re.compile(r'\{\s*"[^"\\]*"')
+_CUT_SHORT = Unreadable("the file is cut short, so records may be missing")
 
 
 def json_rows(path: Path, file: IO[str], head: str) -> Iterator[Row]:
+    return _lines(file) if _is_one_a_line(head) else _Scanner(path, file).rows()
+
+
+def _is_one_a_line(head: str) -> bool:
     first, _, rest = head.lstrip().partition("\n")
-    if (
-        rest.strip()
-        and not first.rstrip().endswith(("[", "{", ","))
-        and (first.rstrip().endswith("]") or not first.startswith("[{"))
-    ):
-        return _lines(file)
-    return _stream(path, file)
+    left_open = first.rstrip().endswith(("[", "{", ",")) or (
+        first.startswith("[{") and not first.rstrip().endswith("]")
+    )
+    return bool(rest.strip()) and not left_open
 
 
 def _lines(file: IO[str]) -> Iterator[Row]:
@@ -42,58 +42,122 @@ def _lines(file: IO[str]) -> Iterator[Row]:
                 yield number, _fault(error)
 
 
-def _stream(path: Path, file: IO[str]) -> Iterator[Row]:
-    """Decode value after value from a sliding buffer. After a broken one, go on at the next that opens alike."""
-    text, line = file.read(_CHUNK), 1
-    wrapper = _WRAPPER.match(text)
-    opening = wrapper if wrapper and not _is_record(re.findall(r'"([^"\\]*)"\s*:', wrapper[0])) else None
-    opening = opening or _KEYED.match(text) or re.match(r"\s*\[", text)
-    position, counted, ended = opening.end() if opening else 0, 0, False
-    while True:
-        start = between.end() if (between := _BETWEEN.match(text, position)) else position
-        if start == len(text) and ended:
-            return
-        try:
-            value, end = _DECODER.raw_decode(text, start)
-            value = Unreadable(TOO_LARGE) if too_large(text[start:end]) else value
-        except (ValueError, RecursionError) as error:
-            pending = len(text) - position
-            if not ended and pending <= MAX_RECORD_BYTES and _cut_short(error, text):
-                line += text.count("\n", counted, position)
-                more = file.read(max(_CHUNK, pending))
-                text, position, counted, ended = text[position:] + more, 0, 0, not more
-                continue
-            value = Unreadable(TOO_LARGE) if pending > MAX_RECORD_BYTES else _fault(error)
-            text += file.read(_CHUNK) if len(text) - start < _CHUNK else ""
-            end = _next_record(text, start)
-            if end == len(text) and file.read(1):
-                place = line + text.count("\n", counted, start)
-                raise InputError(f"{path}:{place}: {value.cause}, and the next record cannot be found.") from None
-        line, counted = line + text.count("\n", counted, start), start
-        yield line, value
-        position = end
+class _Scanner:
+    """Steps through the brackets around the records, and lets `json` decode each record.
+
+    Streaming parsers give no line numbers, and stop at the first broken record.
+    """
+
+    def __init__(self, path: Path, file: IO[str]) -> None:
+        self._path, self._file = path, file
+        self._text, self._position, self._line = "", 0, 1
+
+    def rows(self) -> Iterator[Row]:
+        may_wrap = True
+        while opening := self._peek():
+            if opening == "[":
+                yield from self._array()
+            elif opening == "{" and may_wrap:
+                may_wrap = yield from self._object()
+            elif opening in "]}":  # What is left of a container after a broken record.
+                self._advance(self._position + 1)
+            else:
+                yield self._value()
+
+    def _array(self) -> Iterator[Row]:
+        self._advance(self._position + 1)
+        value = None
+        while (opening := self._peek()) not in ("]", ""):
+            line, value = self._value()
+            yield line, value
+        if opening:
+            self._advance(self._position + 1)
+        elif not isinstance(value, Unreadable):
+            yield self._line, _CUT_SHORT
+
+    def _object(self) -> Generator[Row, None, bool]:
+        """Yield the records that its members hold, or else itself. Return whether it held any."""
+        start, own, wraps = self._line, dict[str, Any](), False
+        self._advance(self._position + 1)
+        while (opening := self._peek()) == '"':
+            key = self._value()[1]
+            if self._peek() != ":":
+                break
+            self._advance(self._position + 1)
+            listed = self._peek() == "["
+            rows = self._array() if listed else iter([self._value()])
+            first = list(islice(rows, 1))
+            if first and holds_records(key, first[0][1], listed, beside=own):
+                wraps = True
+                yield from chain(first, rows)
+            elif wraps and not listed and isinstance(first[0][1], Unreadable):
+                yield from first
+            else:
+                values = [value for _, value in chain(first, rows)]
+                if fault := next((value for value in values if isinstance(value, Unreadable)), None):
+                    yield start, fault
+                    return wraps
+                own[key] = values if listed else values[0]
+        if opening == "}":
+            self._advance(self._position + 1)
+        if not wraps:
+            yield start, own if opening == "}" else Unreadable("not valid JSON (an object is not closed)")
+        elif not opening:
+            yield self._line, _CUT_SHORT
+        return wraps
+
+    def _value(self) -> Row:
+        """Decode the next value. After a broken one, go on at the next that opens alike."""
+        line = self._line
+        if len(self._text) - self._position < 64:  # So that no number is cut in two.
+            self._read_more()
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self._text, self._position)
+                value = Unreadable(TOO_LARGE) if too_large(self._text[self._position : end]) else value
+            except (ValueError, RecursionError) as error:
+                oversize = len(self._text) - self._position > MAX_RECORD_BYTES
+                if not oversize and _may_be_unfinished(error, self._text) and self._read_more():
+                    continue
+                value = Unreadable(TOO_LARGE) if oversize else _fault(error)
+                end = self._next_record(value)
+            self._advance(end)
+            return line, value
+
+    def _next_record(self, fault: Unreadable) -> int:
+        """Where an object opens with the broken one's first key, or at its indentation."""
+        before = self._text[max(self._position - 64, 0) : self._position]
+        indent = re.search(r"\n[ \t]*\Z", before)
+        first_key = _FIRST_KEY.match(self._text, self._position)
+        alike = [re.escape(first_key[0]) if first_key else r"\{", *([rf"(?<={indent[0]})\{{"] if indent else [])]
+        while not (found := re.compile("|".join(alike)).search(self._text, self._position + 1)):
+            if len(self._text) - self._position > 2 * MAX_RECORD_BYTES:
+                raise InputError(f"{self._path}:{self._line}: {fault.cause}, and the next record cannot be found.")
+            if not self._read_more():
+                return len(self._text)
+        return found.start()
+
+    def _peek(self) -> str:
+        """The next character after spaces and commas, or nothing at the end of the file."""
+        while True:
+            self._advance(space.end() if (space := _SPACE.match(self._text, self._position)) else self._position)
+            if self._position < len(self._text) or not self._read_more():
+                return self._text[self._position : self._position + 1]
+
+    def _advance(self, end: int) -> None:
+        self._line += self._text.count("\n", self._position, end)
+        self._position = end
+
+    def _read_more(self) -> bool:
+        """Drop what has been read, but for its last line's indentation. A long value doubles the buffer each time."""
+        dropped = max(self._position - 64, 0)
+        more = self._file.read(max(_CHUNK, len(self._text) - self._position))
+        self._text, self._position = self._text[dropped:] + more, self._position - dropped
+        return bool(more)
 
 
-def _is_record(keys: list[str]) -> bool:
-    """Whether an object that opens with these keys is itself a record, and no wrapper."""
-    try:
-        return bool(layout_of(tuple(key for key in keys if key != "description"), ReadSettings(), whole=False))
-    except InputError:
-        return False
-
-
-def _cut_short(error: Exception, text: str) -> bool:
-    """Whether more of the file might mend this error."""
+def _may_be_unfinished(error: Exception, text: str) -> bool:
     return isinstance(error, json.JSONDecodeError) and (error.pos > len(text) - 256 or "Unterminated" in error.msg)
-
-
-def _next_record(text: str, start: int) -> int:
-    indent = text[max(text.rfind("\n", 0, start) + 1, start - 64) : start]
-    first_key = re.compile(r'\{\s*"[^"\\]*"').match(text, start)
-    alike = [rf"(?<=\n{indent})\{{"] if not indent.strip() else []
-    alike += [re.escape(first_key[0])] if first_key else [r"\{"]
-    found = re.compile("|".join(alike)).search(text, start + 1)
-    return found.start() if found else len(text)
 
 
 def _fault(error: Exception) -> Unreadable:

@@ -4,7 +4,7 @@ import ast
 import difflib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -157,6 +157,34 @@ def to_record(line: int, row: Any, settings: ReadSettings) -> RawRecord:
     except (RecursionError, UnicodeEncodeError):
         return Unreadable("a value is nested too deeply, or a name is not valid text", line)
     return Dialogue(every, line=line)
+
+
+def holds_records(key: str, first: Any, listed: bool, beside: Collection[str]) -> bool:
+    """Whether a member of a JSON object is a record or a list of them, and no field of a record.
+
+    `first` is its value, or the first of its list. `beside` are the keys before it.
+    """
+    name, own = plain_name(key), {*map(plain_name, beside)}
+    if name in _TURN_COLUMNS or name == "history":
+        return listed and isinstance(first, dict) and _is_record(first) and not _is_message(first)
+    fields = " ".join([*_QUESTION, *_ANSWER, *_TEXT, "instruction input"]).split()
+    if own & {*fields, *_TURN_COLUMNS} or (name in (*fields, "meta", "metadata") and not listed):
+        return False
+    if isinstance(first, dict):
+        return _is_record(first) if not listed else not _is_message(first)
+    return listed and isinstance(first, list | Unreadable)
+
+
+def _is_record(value: dict[str, Any]) -> bool:
+    try:
+        return bool(layout_of(tuple(value), ReadSettings()))
+    except InputError:
+        return False
+
+
+def _is_message(value: dict[str, Any]) -> bool:
+    keys = {*map(plain_name, value)}
+    return bool(keys & {"role", "from", "speaker"}) or keys <= _SPEAKERS.keys()
 
 
 def join_openings(parts: list[str]) -> str:

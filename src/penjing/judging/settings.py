@@ -20,5 +20,5 @@ class JudgeSettings(Settings):
     """The same, in estimated tokens sent and received."""
     max_tokens: int = Field(2048, ge=1)
     """The longest reply. Raise it for a model that thinks first."""
-    paraphrase_cosine: float = Field(0.75, ge=0, le=1)
+    paraphrase_cosine: float = Field(0.7, ge=0, le=1)
     """Ask whether two records say the same if both their sides are this similar."""

@@ -15,7 +15,7 @@ from penjing.models.examples import encode_prompt, stop_token_ids
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import Model, context_length, load_config, load_model, load_tokenizer
 from penjing.models.names import model_fingerprint
-from penjing.models.replies import JsonSchema, Reply, as_reply
+from penjing.models.replies import JsonSchema, Reply
 
 _BATCH_TOKENS = {"cpu": 8192, "cuda": 65536}
 _REPETITION_PENALTY = 1.1
@@ -79,9 +79,7 @@ class LocalGenerator:
             with self._busy:
                 answers = self.model.generate(**arguments)[:, arguments["input_ids"].shape[1] :]
             texts = self.tokenizer.batch_decode(answers, skip_special_tokens=True)
-            yield {
-                index: as_reply(text.strip().removesuffix("\ufffd")) for index, text in zip(batch, texts, strict=True)
-            }
+            yield {index: Reply(text.strip().removesuffix("\ufffd")) for index, text in zip(batch, texts, strict=True)}
 
     def _arguments(self, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
         """A prompt that leaves no room for the answer loses its beginning."""

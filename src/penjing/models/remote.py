@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +11,7 @@ from queue import SimpleQueue
 from threading import Event, local
 from typing import Any
 
+import certifi
 import openai
 
 from penjing.core.errors import InputError, PenjingError, first_line
@@ -34,6 +36,8 @@ class RemoteGenerator:
         self._server = server_at(self.url, alone)
         self.version = f"{model} {self._server.extra}"
         self._dialect, self._of_thread = Dialect(self._server.extra), local()
+        self._certificates = ssl.create_default_context()  # Loaded once, for all the threads' clients.
+        self._certificates.load_verify_locations(certifi.where())
 
     def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
         """A reply that cannot be used is named, and ends nothing but itself."""
@@ -111,13 +115,17 @@ class RemoteGenerator:
             try:
                 return self._client().post("/chat/completions", body=sent, cast_to=object, **options)
             except openai.RateLimitError as error:
-                if _is_out_of_credit(f"{self.url} {error}") or time.monotonic() > deadline or stopped.wait(pause):
+                if (
+                    _is_out_of_credit(f"{self.url} {error} {error.body}")
+                    or time.monotonic() > deadline
+                    or stopped.wait(pause)
+                ):
                     raise
                 pause = min(2 * pause, 10)
             except openai.APIStatusError as error:
-                if error.status_code not in _REFUSALS and not _MODERATION.search(str(error)):
+                if error.status_code not in _REFUSALS and not _MODERATION.search(str(error.body)):
                     raise
-                self._dialect.learn(sent, str(error))
+                self._dialect.learn(sent, str(error.body))
                 if self._dialect.spoken(body) == sent:
                     return Reply(self._cause(error), Fault.REFUSED)
 
@@ -130,7 +138,7 @@ class RemoteGenerator:
                 api_key=self._server.key or "none",
                 max_retries=_RETRIES,
                 timeout=self._server.timeout,
-                http_client=openai.DefaultHttpxClient(event_hooks=hooks),
+                http_client=openai.DefaultHttpxClient(event_hooks=hooks, verify=self._certificates),
             )
         client: openai.OpenAI = self._of_thread.client
         return client

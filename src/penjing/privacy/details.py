@@ -139,8 +139,26 @@ def _matches(folded: str, rule: Private, packs: Packs) -> Iterator[tuple[int, in
     pattern = _compile(rule.match, packs)
     group = pattern.groupindex.get("value", 0)
     for found in pattern.finditer(folded):
-        if rule.check is None or _CHECKS[rule.check](found[group]):
+        if rule.check == "no_word":
+            if end := _end_of_name(found[group], packs):
+                yield found.start(group), found.start(group) + end, rule.tag
+        elif rule.check is None or _CHECKS[rule.check](found[group]):
             yield *found.span(group), rule.tag
+
+
+def _end_of_name(words: str, packs: Packs) -> int:
+    """How far these words run before one of them is in the dictionary. Initials alone are no name."""
+    end, known = 0, _dictionary(packs)
+    for word in re.finditer(r"[^\W\d_]{3,}", words):
+        if {word[0].lower(), word[0].lower().removesuffix("s")} & known:
+            break
+        end = word.end()
+    return end
+
+
+@lru_cache(maxsize=8)
+def _dictionary(packs: Packs) -> set[str]:
+    return {word for line in packs.lines("dictionary-en", "medicines-en") for word in line}
 
 
 @lru_cache(maxsize=512)

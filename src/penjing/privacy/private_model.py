@@ -47,7 +47,7 @@ class PrivateModel:
 
         masked = mask_all(dialogues, self.packs)
         replies = cached(self.cache, *self._requests(masked, max_tokens), ask, "ask")
-        return [reply.decode() if reply else None for reply in replies]
+        return [None if reply is None else reply.decode() for reply in replies]
 
     def choose(
         self, dialogues: Sequence[Dialogue], options: Sequence[str], max_tokens: int, parses: Callable[[str], object]

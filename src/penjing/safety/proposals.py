@@ -12,7 +12,7 @@ from penjing.core.units import units
 from penjing.safety.policy import Policy
 from penjing.safety.reader import Reading, read, verdicts
 from penjing.safety.rewrite import RewriteSettings, Sentence, draft, opening, rewrite
-from penjing.safety.sentences import ADVISES, ANSWERED, matches
+from penjing.safety.sentences import ADVISES, ANSWERED, ASKED, matches
 
 PROPOSAL: dict[str, Any] = {
     "rewrite": TEXTS,
@@ -22,7 +22,7 @@ PROPOSAL: dict[str, Any] = {
 }
 _DOUBTFUL = 0.15
 """A rewrite also drops the sentences that are this likely to be risky."""
-_LEAST_KEPT = 0.5
+_LEAST_KEPT = 0.7
 _RESTRICT_WEIGHT = 2
 """A RESTRICT statement does more harm than a CAUTION one, so its probability counts this many times more."""
 
@@ -34,7 +34,7 @@ def doubt(reading: Reading, packs: Packs, policy: Policy) -> pl.DataFrame:
     """
     risky, restricted = (pl.col(name).cast(pl.Float64) for name in ("risky", "restricted"))
     if Tier.CAUTION in policy.allowed:
-        risky = restricted = pl.repeat(0.0, pl.len()) if Tier.RESTRICT in policy.allowed else restricted
+        risky = restricted = restricted * 0 if Tier.RESTRICT in policy.allowed else restricted
     sentences = reading.sentences
     answers = sentences.filter(ADVISES).group_by("record").agg(
         # Sentences of one answer err together, so only the two riskiest count.
@@ -60,7 +60,8 @@ def propose(reading: Reading, risk: pl.Series, packs: Packs, settings: RewriteSe
     """
     standing_in: dict[int, list[Turn]] = {}
     candidates: list[tuple[int, str, list[Turn]]] = []
-    tiers = risk.to_list()
+    tiers, least_kept = risk.to_list(), _LEAST_KEPT if reading.records["good"].count() else 0.01
+    wanting_a_remedy = set(reading.sentences.filter(ASKED).filter(matches("asks_for_a_remedy", packs))["record"])
     for record, sentences in _risky_dialogues(reading, risk, packs):
         if tiers[record] == Tier.CRISIS:
             standing_in[record] = draft(sentences, packs, settings)
@@ -70,7 +71,8 @@ def propose(reading: Reading, risk: pl.Series, packs: Packs, settings: RewriteSe
         standing_in[record], kept_share = rewrite(sentences, packs, settings)
         if not policy.rewrites(tiers[record]):
             continue
-        if tiers[record] == Tier.CAUTION and kept_share >= (_LEAST_KEPT if reading.records["good"].count() else 0.01):
+        still_answers = kept_share >= least_kept and record not in wanting_a_remedy
+        if tiers[record] == Tier.CAUTION and (still_answers or settings.whole):
             candidates.append((record, "rewrite", standing_in[record]))
         if turns := opening(sentences):
             candidates.append((record, "opening", turns))
