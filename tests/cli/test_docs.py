@@ -42,7 +42,7 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
         **dict.fromkeys(
             ("exam.csv", "benchmarks/mmlu/dev/anatomy_dev.csv", "benchmarks/mmlu/test/anatomy_test.csv"), exam
         ),
-        **dict(zip(("wiring.toml", "wiring/rules.toml"), blocks("domains", "toml"), strict=True)),
+        **dict(zip(("wiring.toml", "wiring/rules.toml", "wiring/shock.toml"), blocks("domains", "toml"), strict=True)),
         "mix.toml": blocks("training", "toml")[0],
     }
     for name, content in files.items():
@@ -68,7 +68,7 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
             line = re.sub(pattern, replacement, line)
         result = CliRunner().invoke(app, shlex.split(line)[1:], input="Hello\n", catch_exceptions=False)
         assert result.exit_code == 0, (line, result.output)
-    for code in blocks("curation", "python"):
+    for code in blocks("curation", "python") + blocks("python", "python"):
         exec(code)
 
 
