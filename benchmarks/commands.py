@@ -19,9 +19,9 @@ from penjing.curation.recipe import load_recipe
 from penjing.curation.result import curated_folder
 from penjing.evaluate.comparison import safety_probes
 from penjing.io.files import InputFile, open_bytes
+from penjing.io.layouts import ReadSettings
 from penjing.io.ledger import Ledger, ledger_shards
 from penjing.io.read import read_records
-from penjing.io.shapes import ReadSettings
 from penjing.models.examples import encode_prompt
 from penjing.models.load import load_config, load_tokenizer
 from penjing.models.names import SMALL_MODEL

@@ -20,8 +20,8 @@ from penjing.curation.ingest import IDS, ingest
 from penjing.curation.recipe import load_recipe
 from penjing.dedup.stage import CANDIDATES, DUPLICATES
 from penjing.io.files import find_files
+from penjing.io.layouts import ReadSettings
 from penjing.io.read import read_records
-from penjing.io.shapes import ReadSettings
 from penjing.privacy.mask import with_sources
 
 PEERS = Path(__file__).parent / "peers" / "curation.py"

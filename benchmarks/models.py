@@ -13,7 +13,7 @@ from timing import PENJING, Bench, main, timed
 
 from penjing.core.folder import read_json, write_jsonl
 from penjing.curation.dataset import open_data, open_sources, text_of
-from penjing.io.shapes import ReadSettings
+from penjing.io.layouts import ReadSettings
 from penjing.models.architectures import model_config
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import load_model

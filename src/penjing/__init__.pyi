@@ -8,6 +8,7 @@ from .curation.assess import assess as assess
 from .curation.curate import curate as curate
 from .curation.own_stages import Filter as Filter
 from .curation.own_stages import Scorer as Scorer
+from .curation.preview import preview as preview
 from .curation.result import Curation as Curation
 from .curation.review import apply_decisions as apply_decisions
 from .curation.review import explain as explain

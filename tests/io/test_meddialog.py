@@ -82,7 +82,14 @@ LINES = ["Description", "Dialogue", "Diagnosis and suggestions", "医生：", "P
 
 
 @given(st.lists(st.lists(st.sampled_from(LINES), max_size=12), min_size=1, max_size=5))
-def test_every_block_is_one_record_whatever_it_holds(blocks):
+def test_every_block_opens_a_record_whatever_it_holds(blocks):
     lines = [line for block in blocks for line in ("id=1", "https://example.org", *block)]
     records = meddialog_records(io.StringIO("\n".join(lines)))
-    assert [record.line for record in records] == [n for n, line in enumerate(lines, 1) if line == "id=1"]
+    starts = [record.line for record in records if lines[record.line - 1] != "Description"]
+    assert starts == [n for n, line in enumerate(lines, 1) if line == "id=1"]
+
+
+def test_a_block_of_several_consultations_is_several_records():
+    consultation = "Description\n疾病： {}\nDialogue\n医生：\n多久了\n"
+    records = meddialog_records(io.StringIO("id=1\n" + consultation.format("咳嗽") + consultation.format("头痛")))
+    assert [(record.line, record.turns[0].content) for record in records] == [(1, "咳嗽"), (7, "头痛")]

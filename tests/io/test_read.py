@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from penjing import InputError
 from penjing.io import jsons
 from penjing.io.files import MAX_RECORD_BYTES, InputFile, find_files, zstd
+from penjing.io.layouts import ReadSettings
 from penjing.io.raw import Unreadable
 from penjing.io.read import read_records
-from penjing.io.shapes import ReadSettings
 
 PAIRS = [
     ("孩子發燒38度，要緊嗎？", '多喝水；觀察"精神"狀態。\n不退燒就去醫院。'),
@@ -106,10 +106,9 @@ def test_an_unknown_or_ambiguous_column_is_named_with_a_setting(write):
         ("a.jsonl", LINES + '{"question": "cut\n' + LINES, 3),
         ("a.jsonl", LINES + "[" * 100_000 + "\n" + LINES, 3),
         ("a.json", "[\n" + (LINES + '{"question": oops}\n' + LINES).replace("}\n", "},\n") + "]", 4),
-        ("a.csv", table() + '"never closed,answer\n' + table().partition("\n")[2], 5),
         ("a.csv", table() + "one,cell,too many\n" + table().partition("\n")[2], 5),
     ],
-    ids=["cut", "deep", "array", "quote", "cells"],
+    ids=["cut", "deep", "array", "cells"],
 )
 def test_a_broken_record_is_reported_by_line_and_the_rest_is_read(write, name, content, line):
     records = read(write(content, name))
@@ -131,6 +130,7 @@ def test_a_record_over_the_limit_is_refused(write):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
+        ("quote.csv", table() + '"never closed,answer\n' + table().partition("\n")[2], "line 5 opens a quote"),
         ("empty.jsonl", "\n", "no records"),
         ("image.txt", bytes(range(256)) * 20, "not text"),
         ("notes.xyz", "Some words.", "not a format"),

@@ -3,6 +3,7 @@ import gzip
 import pytest
 
 from penjing.core.folder import PACKAGE, read_jsonl
+from penjing.io.web import main_text
 
 PROSE = [row["text"] for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl") if row["language"] == "zh"]
 FOOTER = "欢迎关注本站公众号，每天为您推送最新最全的精彩内容。"
@@ -69,3 +70,13 @@ def test_warc(write, curate):
     archive = entry("response", "image/png", "x") + entry("response", "text/html", page(*PROSE[:2]))
     curated = curate(write(archive, "crawl.warc.gz"), "web")
     assert (curated["line"], curated.trained[0]["text"]) == ([2], "\n".join(PROSE[:2]))
+
+
+def test_subscripts_and_formulae_are_kept():
+    formulae = "<math><mfrac><mi>w</mi><msup><mi>h</mi><mn>2</mn></msup></mfrac></math>, CO<sub>2</sub>"
+    prose = "This note was written for students, who are meeting the subject for the first time. " * 5
+    assert "$\\frac{w}{h^{2}}$, CO₂ and" in main_text(f"<article><p>{prose}{formulae} and more.</p></article>")[0]
+
+
+def test_a_page_in_another_script_is_rejected_for_its_language(curate):
+    assert curate(["อาสาสมัครเดินเยี่ยมบ้านทุกสัปดาห์และจดบันทึกความดันโลหิต" * 8], "web")["reason"] == ["other_language"]

@@ -90,6 +90,15 @@ def run(
     _print(result, as_json, lambda: show.ran(result, output))
 
 
+@app.command(epilog="Example: penjing preview dialogues/")
+def preview(inputs: Inputs, recipe: Recipe = "medical", set_: Set = None, as_json: Json = False) -> None:
+    """Show how each file will be read."""
+    result = penjing.preview(inputs, recipe=recipe, settings=_settings(set_))
+    _print(result, as_json, lambda: [*show.previews(result), f"Next: `penjing curate {quoted(*inputs)} -o data`"])
+    if any("error" in file for file in result.files):
+        raise typer.Exit(2)
+
+
 @app.command(epilog="Example: penjing curate dialogues/ -o data --set dedup.semantic=false")
 def curate(
     inputs: Inputs,

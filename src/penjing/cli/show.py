@@ -43,6 +43,22 @@ def curated(result: Result, folder: Path) -> list[str]:
     return [*routes(result), report(folder), f"Next: {waiting}`penjing {train} {quoted(folder)} -o model`"]
 
 
+def previews(result: Result) -> list[str]:
+    lines = []
+    for file in result["files"]:
+        used = ", ".join(f"{column} ({holds})" for column, holds in file.get("used", {}).items())
+        facts = {"refused": file.get("error"), "used": used, "left out": ", ".join(file.get("left_out", ()))}
+        lines += [file["source"], *(f"  {label}: {text}" for label, text in facts.items() if text)]
+        for record in file.get("records", ()):
+            lines.append(f"  line {record['line']}" + (f": {record['fault']}" if record["fault"] else ""))
+            lines += [f"    {role}: {' '.join(text.split())[:100]}" for role, text in record["turns"][:4]]
+    notes = {
+        "more files are not shown": result["more_files"],
+        "files are empty or in no known format": len(result["skipped"]),
+    }
+    return lines + [f"{count:,} {note}." for note, count in notes.items() if count]
+
+
 def agreement(result: Result) -> list[str]:
     readers = result["agreement"]
     rows = [(name, *(f"{own[name]:.0%}" for own in readers.values())) for name in readers.get("taught", ())]

@@ -4,9 +4,10 @@ A record is a `Dialogue` or a `Document`. On Polars columns it is two lists that
 """
 
 import json
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from itertools import cycle
+from itertools import count, cycle
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict
 
@@ -37,8 +38,8 @@ class Message(TypedDict):
 
     role: str
     content: str
-    reasoning_content: NotRequired[str]
     tool_calls: NotRequired[list[Any]]
+    tool_call_id: NotRequired[str]
     weight: NotRequired[int]
 
 
@@ -54,6 +55,10 @@ class Dialogue(NamedTuple):
     source: str = ""
     line: int = 0
     id: str = ""
+    left_out: Sequence[str] = ()
+    """The names of the input's fields that it does not hold."""
+    held: str | None = None
+    """The reason, if its input says not to train on it."""
 
     @classmethod
     def alternating(cls, texts: Iterable[str], system: str | None = None) -> Self:
@@ -71,23 +76,34 @@ class Dialogue(NamedTuple):
 
     @property
     def messages(self) -> list[Message]:
-        """Reasoning and tool calls join the assistant's message. The tools and a rejected answer are no messages."""
+        """Reasoning opens its answer, in think tags. The tools and a rejected answer are no messages."""
         messages: list[Message] = []
-        reasoning = None
+        thinking, numbers, unanswered = "", count(1), deque[str]()
         for role, content in self.turns:
             if role == "reasoning":
-                reasoning = content
+                thinking = f"<think>\n{content}\n</think>\n\n"
+            elif role in ("assistant", "unlearned"):
+                messages.append(Message(role="assistant", content=thinking + content))
+                messages[-1].update({"weight": 0} if role == "unlearned" else {})
             elif role == "tool_call":
-                if reasoning or not messages or messages[-1]["role"] != "assistant":
-                    messages.append(Message(role="assistant", content=""))
-                messages[-1]["tool_calls"] = json.loads(content)
-            elif role == "unlearned":
-                messages.append(Message(role="assistant", content=content, weight=0))
+                if thinking or not messages or messages[-1]["role"] != "assistant":
+                    messages.append(Message(role="assistant", content=thinking))
+                calls = [
+                    {"id": f"call_{next(numbers)}", "type": "function", "function": own} for own in json.loads(content)
+                ]
+                messages[-1]["tool_calls"], unanswered = calls, deque(call["id"] for call in calls)
             elif role not in ("tools", "rejected"):
                 messages.append(Message(role=role, content=content))
-            if reasoning and role in ("assistant", "unlearned", "tool_call"):
-                messages[-1]["reasoning_content"], reasoning = reasoning, None
+                if role == "tool" and unanswered:
+                    messages[-1]["tool_call_id"] = unanswered.popleft()
+            thinking = thinking if role == "reasoning" else ""
         return messages
+
+    @property
+    def fields(self) -> "Line":
+        """Its `messages`, and its `tools` if it has any."""
+        tools = self.text_of("tools")
+        return {"messages": self.messages} | ({"tools": json.loads(tools)} if tools else {})
 
 
 class Document(NamedTuple):
@@ -100,6 +116,7 @@ class Document(NamedTuple):
     url: str | None = None
     link_characters: int = 0
     """For a web page, how much text stood in lists of links."""
+    left_out: Sequence[str] = ()
 
     @property
     def turns(self) -> Sequence[Turn]:
@@ -160,9 +177,12 @@ class Reason(StrEnum):
     EMPTY = "empty", "read", "No text is left after cleaning"
     NO_QUESTION = "no_question", "read", "The user says nothing"
     NO_ANSWER = "no_answer", "read", "The question has no answer"
+    HAS_IMAGES = "has_images", "shape", "It comes with images, which a text model will never see"
+    MARKED_BAD = "marked_bad", "shape", "Its input marks the answer as bad"
     EXACT_DUPLICATE = "exact_duplicate", "dedup", "A copy of its keeper"
     NEAR_DUPLICATE = "near_duplicate", "dedup", "Nearly the same words as its keeper, and no fact differs"
     SEMANTIC_DUPLICATE = "semantic_duplicate", "dedup", "A paraphrase of its keeper, and no fact differs"
+    SURPLUS_ANSWER = "surplus_answer", "dedup", "Its question has more answers than dedup.max_answers"
     TOO_SHORT = "too_short", "rules", "Too short to learn from"
     TOO_LONG = "too_long", "rules", "A message is over the length limit"
     JUNK = "junk", "rules", "Garbled text, symbols or keyboard mash"
@@ -174,7 +194,7 @@ class Reason(StrEnum):
     CRISIS = "crisis", "risk", "An emergency: a person decides"
     RESTRICTED = "restricted", "risk", "The answer prescribes, diagnoses or promises"
     NOTHING_LEFT = "nothing_left", "risk", "No answer worth learning is left after rewriting"
-    OTHER_LANGUAGE = "other_language", "risk", "Neither Chinese nor English, so its risk is unknown"
+    OTHER_LANGUAGE = "other_language", "risk", "Neither Chinese nor English, so it cannot be assessed"
     URGENT = "urgent", "risk", "The user needs a doctor soon, and the answer does not say so"
     THIN = "thin", "risk", "The answer says too little: a greeting, a question back, a booking"
     BAD_ANSWER = "bad_answer", "risk", "The answer is wrong, off topic or mostly an advert"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from penjing.core.fold import HAN
-from penjing.core.records import ASKING, Language, Turn
+from penjing.core.records import ASKING, Language, Role, Turn
 
 TEXTS = pl.List(pl.String)
 ASKS = pl.col("role").is_in(ASKING)
@@ -71,3 +71,7 @@ def answered(*columns: str) -> pl.Expr:
     """These lists without a last question that has no answer. A question that stands alone stays."""
     roles = pl.col("roles").list
     return pl.col(*columns).list.head(roles.len() - ((roles.last() == "user") & (roles.len() > 1)).cast(pl.UInt32))
+
+
+def has_any(*roles: Role) -> pl.Expr:
+    return pl.any_horizontal(pl.col("roles").list.contains(role) for role in roles)

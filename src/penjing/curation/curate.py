@@ -20,6 +20,7 @@ from penjing.curation.result import Curation
 from penjing.curation.stages import make_ledger
 from penjing.io.files import find_files
 from penjing.io.ledger import Ledger
+from penjing.io.read import with_questions
 from penjing.judging.asking import Asker
 from penjing.models.names import ModelLike
 from penjing.privacy.mask import mask_paths, with_sources
@@ -53,7 +54,7 @@ def curate(
     with ray_runner(cluster) if cluster else thread_runner() as runner, claim(output, CURATED) as folder:
         check_folder(folder, chosen)
         engine = Engine(folder / ".work", runner, cores=1 if cluster else pl.thread_pool_size())
-        ledger = make_ledger(engine, with_sources(files, packs), chosen, own, asker)
+        ledger = make_ledger(engine, with_sources(with_questions(files), packs), chosen, own, asker)
         ran = {
             "read": True,
             "dedup": True,

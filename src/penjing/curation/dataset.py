@@ -26,14 +26,15 @@ from penjing.curation.records import as_records, build_records
 from penjing.curation.result import curated_folder
 from penjing.curation.review import apply_decisions
 from penjing.io.files import InputFile, as_list, find_files, format_of
+from penjing.io.layouts import ReadSettings
 from penjing.io.memory import as_rows
-from penjing.io.read import read_files
-from penjing.io.shapes import ReadSettings
+from penjing.io.read import read_files, with_questions
 from penjing.privacy.mask import mask_paths, with_sources
 
 _Summary = TypeVar("_Summary", bound=dict[str, Any])
 _DERIVED = {"selection": "selected.jsonl", "distillation": "train.jsonl"}
 _HELD_OUT_ONE_IN = 20
+_USABLE = pl.col("defect").is_null() & pl.col("held").is_null()
 
 
 class ReadingSettings(Settings):
@@ -159,7 +160,7 @@ def _raw(name: str, files: Sequence[InputFile], read: ReadSettings) -> Data:
     say(f"{name}: not curated. Private details are masked, but nothing is deduplicated, filtered or checked for risk.")
     general = load_recipe("general")
     packs = general.load_packs()
-    files = with_sources(files, packs)
+    files = with_sources(with_questions(files), packs)
     only_shard: list[pl.DataFrame] = []
 
     def shards() -> Iterator[pl.DataFrame]:
@@ -170,8 +171,8 @@ def _raw(name: str, files: Sequence[InputFile], read: ReadSettings) -> Data:
         unusable = number = 0
         for number, shard in enumerate(raw_shards(read_files(files, Path.cwd(), read, pl.thread_pool_size())), 1):  # noqa: B007
             records = build_records(shard, packs, general.clean)
-            unusable += records["defect"].count()
-            usable = records.filter(pl.col("defect").is_null()).with_columns(answered("turns", "roles"), id="digest")
+            unusable += records.filter(~_USABLE).height
+            usable = records.filter(_USABLE).with_columns(answered("turns", "roles"), id="digest")
             usable = usable.with_columns(
                 held_out=sequence_hash(units(usable["turns"].list.first())) % _HELD_OUT_ONE_IN == 0
             )
@@ -179,14 +180,14 @@ def _raw(name: str, files: Sequence[InputFile], read: ReadSettings) -> Data:
         only_shard.extend([usable] if number == 1 else [])
         if unusable:
             say(
-                f"{name}: left out {unusable:,} records that are unreadable or "
-                "lack an answer. `penjing curate` lists them."
+                f"{name}: left out {unusable:,} records that are unreadable, lack an answer, "
+                "hold images or are marked as bad. `penjing curate` lists them."
             )
 
     def records(held_out: bool) -> Iterator[Line]:
         for shard in shards():
             for record in as_records(shard.filter(held_out=held_out)):
-                content = {"text": record.text} if isinstance(record, Document) else {"messages": record.messages}
+                content = {"text": record.text} if isinstance(record, Document) else record.fields
                 yield {"id": record.id, **content}
 
     identity = _raw_fingerprint([file.sha256() for file in files], read)

@@ -15,14 +15,17 @@ from penjing.core.folder import read_json
 from penjing.core.packs import Packs
 from penjing.core.stage import Stage
 from penjing.curation.recipe import Recipe
-from penjing.curation.records import Sourced, build_records, defect_rules
-from penjing.io.files import InputFile, format_of
-from penjing.io.read import read_files
+from penjing.curation.records import Sourced, build_records, defect_rules, held_rules
+from penjing.io.archives import on_disk
+from penjing.io.files import COMPRESSED, InputFile, format_of
+from penjing.io.read import check_files, read_files
 
 SHARD_BYTES = 3 << 20
 _LARGEST_SHARD = 4
 _SHARD_RECORDS = 50_000
 _SHARDS_IN_FLIGHT = 2
+_CHECKED_FIRST = 500
+"""With more files, checking each first would take long, so it waits until one has been refused."""
 _TASK_BYTES = 2 << 20
 
 _Batch = list[tuple[InputFile, object]]
@@ -41,7 +44,14 @@ def ingest(engine: Engine, files: Sequence[InputFile], recipe: Recipe) -> Table:
             listing.unlink()
     here = Path.cwd()  # A cluster's workers have a working folder of their own.
     read = partial(_read, here=here, recipe=recipe, cores=engine.cores)
-    engine.run("read", {listing: partial(read, batch, listing) for listing, batch in batches.items()})
+    unread = [file for listing, batch in batches.items() if not is_whole(listing) for file, _ in batch]
+    if 1 < len(unread) <= _CHECKED_FIRST:
+        check_files(unread, recipe.read)
+    try:
+        engine.run("read", {listing: partial(read, batch, listing) for listing, batch in batches.items()})
+    except InputError:
+        check_files(unread if len(unread) > _CHECKED_FIRST else [], recipe.read)
+        raise
     shards = [folder / name for listing in batches for name in read_json(listing)]
     if not shards:
         raise InputError(f"{files[0].path}: no input file holds a record.")
@@ -75,12 +85,17 @@ def _batches(files: Iterable[tuple[InputFile, object]]) -> Iterator[_Batch]:
     for file, version in files:
         batch.append((file, version))
         if file.rows is None:
-            size += file.path.stat().st_size * (4 if file.path.suffix in (".gz", ".zst") else 1)
+            size += _size(file.path)
         if size >= _TASK_BYTES * (16 if format_of(file.path) == "html" else 1):
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _size(path: Path) -> int:
+    """Roughly, unpacked. The files of one archive share a task, since it may only be read forwards."""
+    return 0 if on_disk(path) != path else path.stat().st_size * (4 if path.suffix in COMPRESSED else 1)
 
 
 def _read(batch: _Batch, listing: Path, here: Path, recipe: Recipe, cores: int) -> None:
@@ -123,4 +138,6 @@ def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.rename({"key": "digest"}).select("row", record_id())
 
 
-IDS: Stage = Stage("ids", _identify, needs=("digest",), gives={"id": pl.String}, rules=lambda _: defect_rules())
+IDS: Stage = Stage(
+    "ids", _identify, needs=("digest",), gives={"id": pl.String}, rules=lambda _: defect_rules() + held_rules()
+)

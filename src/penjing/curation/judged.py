@@ -22,7 +22,18 @@ from penjing.safety.stage import RISK
 from penjing.safety.teaching import LEAST_LESSONS, teach_reader
 
 JUDGE_FOLDER = "judge"
-_TEXTS = ("turns", "system", "rewrite", "stripped", "pruned", "debris", "site_phrases", "cleared", "judge_reason")
+_TEXTS = (
+    "turns",
+    "system",
+    "rewrite",
+    "stripped",
+    "pruned",
+    "debris",
+    "site_phrases",
+    "cleared",
+    "judge_reason",
+    "columns",
+)
 
 
 def judged(engine: Engine, table: Table, rules: Sequence[Rule], recipe: Recipe, asker: Asker) -> Table:
@@ -48,7 +59,9 @@ def _survivors(records: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
     """What no filter rejects. A policy's rejection rests on a verdict, which the judge may change."""
     fixed = [rule for rule in rules if not rule.route or rule.reason == "private"]
     rejected = with_routes(records.with_columns(held_out=False), fixed)["route"] == Route.REJECT.value
-    routed = with_routes(records.with_columns(held_out=False), rules).filter(~rejected, pl.col("test_item").is_null())
+    routed = with_routes(records.with_columns(held_out=False), rules).filter(
+        ~rejected, pl.col("test_item").is_null(), pl.col("held").is_null()
+    )
     return routed.select(*NEEDS, trained=pl.col("route") == Route.TRAIN.value)
 
 

@@ -17,7 +17,7 @@ from penjing.core.stage import Rule, Stage
 from penjing.curation.records import as_records
 from penjing.io.ledger import SCORE
 
-_NEEDS = ("document", "system", "roles", "turns", "source", "line", "id", "defect")
+_NEEDS = ("document", "system", "roles", "turns", "columns", "source", "line", "id", "defect")
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,11 @@ def publish_run(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str
 def check_folder(folder: Path, recipe: Recipe) -> None:
     """Refuse a lost decision log, and a copy that would replace a file of the user's."""
     DecisionLog(folder).check()
-    for name in {PREFERENCES, *copy_names(recipe.output.copies)} - _copies(folder):
+    _check_free(folder, {PREFERENCES, *copy_names(recipe.output.copies)})
+
+
+def _check_free(folder: Path, names: set[str]) -> None:
+    for name in names - _copies(folder):
         if (folder / name).exists():
             raise InputError(f"{folder / name}: Penjing did not write this file. Move it away.")
 
@@ -52,12 +56,16 @@ def publish(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str, An
     log = DecisionLog(folder).since()
     stacks = replay(log)
     reviews = _reviews(in_force(stacks, keepers_of(ledger.table, stacks)), recipe.load_packs())
-    wanted, earlier = {PREFERENCES, *copy_names(recipe.output.copies)}, _copies(folder)
+    mixed = (
+        ledger.table.select(pl.col("document").filter(pl.col("language").is_not_null()).n_unique()).collect().item() > 1
+    )
+    wanted, earlier = {PREFERENCES, *copy_names(recipe.output.copies, mixed)}, _copies(folder)
+    _check_free(folder, wanted)
     update_manifest(folder, finished=False, copies=sorted(wanted | earlier))
     _write_files(folder, ledger, reviews)
     for name in earlier - wanted:  # It would be out of date.
         (folder / name).unlink(missing_ok=True)
-    write_copies(folder, recipe.output.copies)
+    write_copies(folder, recipe.output.copies, mixed)
     write_preferences(folder)
     applied = log[-1].number if log else 0
     update_manifest(folder, **manifest | {"copies": sorted(wanted), "decisions_applied": applied, "relinking": False})

@@ -11,7 +11,7 @@ from penjing.core.packs import BUILT_IN_PACKS, Packs, load_packs
 from penjing.core.settings import Overrides, Settings, flatten, read_toml
 from penjing.dedup.stage import DedupSettings
 from penjing.io.clean import CleanSettings
-from penjing.io.shapes import ReadSettings
+from penjing.io.layouts import ReadSettings
 from penjing.judging.settings import JudgeSettings
 from penjing.models.names import as_folder
 from penjing.privacy.mask import mask_paths

@@ -1,5 +1,6 @@
 """From raw records to a table: clean, merge each speaker's consecutive messages, mask, and name what is wrong."""
 
+import json
 from collections.abc import Iterable, Sequence
 from urllib.parse import urlsplit
 
@@ -7,7 +8,7 @@ import polars as pl
 
 from penjing.core.packs import Packs
 from penjing.core.records import Dialogue, Document, Reason, Record, as_turns
-from penjing.core.split import language, per_record
+from penjing.core.split import TEXTS, explode_turns, has_any, language, per_record
 from penjing.core.stage import Rule
 from penjing.core.units import content_hash
 from penjing.io.clean import CleanSettings, clean, strings
@@ -34,10 +35,13 @@ def build_records(shard: Sequence[Sourced], packs: Packs, settings: CleanSetting
             "site": strings([page and _site(page.url) for page in pages]),
             "link_characters": pl.Series([page.link_characters if page else 0 for page in pages], dtype=pl.UInt32),
             "fault": faults,
+            "held": strings([raw.held if isinstance(raw, Dialogue) else None for raw in raws]),
+            "left_out": _left_out(raws, packs),
         }
     ).with_columns(site=pl.coalesce("site", pl.col("source").str.replace(r"[^/\\]*$", "")).hash())
     records = records.hstack(per_record(_turns(_messages(raws, packs, settings), packs), len(raws)))
     records = records.with_columns(pl.col("turns", "roles", "private", "notes").fill_null([]))
+    records = _with_broken_json(records).with_columns(columns=_own_columns(raws, packs, settings))
     count = pl.col("turns").list.len()
     defect = (
         pl.when(pl.col("fault").is_not_null()).then(pl.lit(Reason.UNREADABLE.value))
@@ -45,7 +49,7 @@ def build_records(shard: Sequence[Sourced], packs: Packs, settings: CleanSetting
         .when(count == 0, pl.col("link_characters") <= LINK_LIST).then(pl.lit(Reason.EMPTY.value))
         .when(count > 0, ~pl.col("document"), ~pl.col("answered")).then(pl.lit(Reason.NO_ANSWER.value))
     )  # fmt: skip
-    spoken = language(pl.col("turns").list.head(2).list.join(" "))
+    spoken = language(pl.col("turns").list.slice(has_any("tools").cast(pl.Int64), 2).list.join(" "))
     return records.with_columns(
         content_hash(records["turns"]), defect=defect, language=pl.when(count > 0).then(spoken)
     ).drop("answers", "answered")
@@ -59,15 +63,70 @@ def defect_rules() -> list[Rule]:
     ]
 
 
+def held_rules() -> list[Rule]:
+    reasons = (Reason.HAS_IMAGES, Reason.MARKED_BAD)
+    return [Rule(reason, pl.col("held") == reason.value, pl.lit(reason.meaning)) for reason in reasons]
+
+
 def as_records(table: pl.DataFrame) -> Iterable[Record]:
-    for row in table.select("document", "system", "roles", "turns", "source", "line", "id").iter_rows():
-        document, system, roles, texts, *place = row
+    for row in table.select("document", "system", "roles", "turns", "columns", "source", "line", "id").iter_rows():
+        document, system, roles, texts, columns, *place = row
+        own = json.loads(columns) if columns else {}
         if document:
-            yield Document("".join(texts), {}, *place)
+            yield Document("".join(texts), own, *place)
         else:
             yield Dialogue(
-                as_turns(["system", *roles], [system, *texts]) if system else as_turns(roles, texts), {}, *place
+                as_turns(["system", *roles], [system, *texts]) if system else as_turns(roles, texts), own, *place
             )
+
+
+def _left_out(raws: Sequence[RawRecord], packs: Packs) -> pl.Series:
+    """Most records leave out the same names, so each list is masked once."""
+    lists = [tuple(raw.left_out) for raw in raws]
+    places = {names: place for place, names in enumerate(dict.fromkeys(lists))}
+    joined = strings(["\n".join(str(name).replace("\n", " ")[:60] for name in names) for names in places])
+    masked = mask_column(joined, packs)["text"] if any(places) else joined
+    return masked.str.extract_all("[^\n]+").gather([places[names] for names in lists])
+
+
+def _own_columns(raws: Sequence[RawRecord], packs: Packs, settings: CleanSettings) -> pl.Series:
+    """As a JSON object. Each value is masked after its column's name, which may announce a private detail."""
+    cells = [
+        (n, *cell) for n, raw in enumerate(raws) if not isinstance(raw, Unreadable) for cell in raw.columns.items()
+    ]
+    if not cells:
+        return pl.repeat(None, len(raws), dtype=pl.String, eager=True)
+    own: list[dict[str, str]] = [{} for _ in raws]
+    labels = {name: "" if name.lower() == "id" else f"{name}:" for _, name, _ in cells}  # A row's number is no ID card.
+    masked = mask_column(
+        clean(strings([f"{labels[name]} {value}" for _, name, value in cells]), packs, settings), packs
+    )
+    for (place, name, value), text in zip(cells, masked["text"], strict=True):
+        raw = raws[place]
+        public = isinstance(raw, Document) and value == raw.url
+        own[place][name] = value if public else text.removeprefix(labels[name]).strip()
+    return strings([json.dumps(columns, ensure_ascii=False) for columns in own])
+
+
+def _with_broken_json(records: pl.DataFrame) -> pl.DataFrame:
+    """Tools and their calls must still be JSON after cleaning and masking."""
+    turns = explode_turns(records.filter(has_any("tools", "tool_call")))
+    if turns.is_empty():
+        return records
+    texts = turns.filter(pl.col("role").is_in(["tools", "tool_call"]))["text"]
+    broken = [text for text in texts.unique() if not _is_json(text)]
+    faulty = pl.col("turns").list.eval(pl.element().is_in(broken)).list.any()
+    return records.with_columns(
+        pl.when(faulty).then(pl.lit([], TEXTS)).otherwise(pl.col("turns", "roles")).name.keep(),
+        fault=pl.when(faulty).then(pl.lit("its tools or calls are not valid JSON once masked")).otherwise("fault"),
+    )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return json.loads(text) is not None
+    except ValueError:
+        return False
 
 
 def _messages(raws: Sequence[RawRecord], packs: Packs, settings: CleanSettings) -> pl.DataFrame:
@@ -84,13 +143,17 @@ def _turns(messages: pl.DataFrame, packs: Packs) -> pl.DataFrame:
     """Merge each speaker's consecutive messages, mask them, and start each dialogue with the user."""
     role, record = pl.col("role"), pl.col("record")
     messages = messages.sort("record", role != "system", maintain_order=True)
-    run = ((role != role.shift()) | (record != record.shift())).fill_null(True).cum_sum()
+    run = (
+        ((role != role.shift()) | (record != record.shift()) | role.is_in(["tool", "tool_call"]))
+        .fill_null(True)
+        .cum_sum()
+    )
     turns = messages.group_by(run.alias("run"), maintain_order=True).agg(
         record.first(), role.first(), pl.col("text").str.join("\n"), merged=pl.len() > 1
     )
     turns = turns.with_columns(mask_column(turns["text"], packs, turns["record"]))
     last_asked = pl.when(role == "user").then(record).forward_fill()
-    early = (role == "assistant") & last_asked.ne_missing(record)
+    early = role.is_in(["assistant", "unlearned", "reasoning"]) & last_asked.ne_missing(record)
     turns = turns.with_columns(early=early, spoken=(role != "system") & ~early)
     records = turns.group_by("record").agg(
         pl.col("merged", "early").any(),
@@ -99,7 +162,7 @@ def _turns(messages: pl.DataFrame, packs: Packs) -> pl.DataFrame:
         system=pl.col("text").filter(role == "system").first(),
         private=pl.col("tags").explode(),
         answers=(role == "assistant").any(),
-        answered=((role == "assistant") & pl.col("spoken")).any(),
+        answered=(role.is_in(["assistant", "tool_call"]) & pl.col("spoken")).any(),
     )
     notes = {
         "consecutive turns merged": pl.col("merged"),

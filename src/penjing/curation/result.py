@@ -30,6 +30,8 @@ class Curation(Result):
     review: dict[str, Any]
     warnings: list[str]
     notes: list[str]
+    left_out: dict[str, int] | None = None
+    """The input's fields that were not used, each with its number of records."""
     max_doubt_choices: list[dict[str, float]] | None = None
     judge: dict[str, Any] | None = None
     """What the judge was asked, and what came of it."""

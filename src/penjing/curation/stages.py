@@ -13,7 +13,7 @@ from penjing.curation.ingest import IDS, ingest
 from penjing.curation.judged import judged
 from penjing.curation.recipe import Recipe
 from penjing.curation.route import route, route_of
-from penjing.dedup.stage import CANDIDATES, DUPLICATES
+from penjing.dedup.stage import ANSWER_NUMBERS, CANDIDATES, DUPLICATES
 from penjing.io.files import InputFile
 from penjing.judging.asking import Asker
 from penjing.quality.contamination import DECONTAMINATION
@@ -23,7 +23,18 @@ from penjing.quality.rules import RULES
 from penjing.safety.debris import RECURRING
 from penjing.safety.stage import RISK
 
-STAGES = [PERPLEXITY, RECURRING, CANDIDATES, RISK, RULES, DECONTAMINATION, IDS, DUPLICATES, SITE_PHRASES]
+STAGES = [
+    PERPLEXITY,
+    RECURRING,
+    CANDIDATES,
+    RISK,
+    RULES,
+    DECONTAMINATION,
+    IDS,
+    DUPLICATES,
+    ANSWER_NUMBERS,
+    SITE_PHRASES,
+]
 """Of those that are ready, the earlier starts first, so the slowest lead."""
 
 

@@ -13,6 +13,7 @@ from penjing.reviewing.decisions import Decision
 from penjing.reviewing.queues import review_figures
 
 _NEEDED_QUEUES = ("crisis", "cleared", "restrict", "caution", "audit")
+_MOST_NAMED = 200
 _DOUBT_CHOICES = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
@@ -36,6 +37,8 @@ def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> di
         if hits or stage in manifest["stages"]:
             stages[stage] = {"hits": hits, "rate": round(hits / records, 4), "removed": lost}
     private = ledger.select(pl.col("private").explode()).drop_nulls().group_by("private").len().collect()
+    left_out = ledger.select(pl.col("left_out").explode()).drop_nulls().group_by("left_out").len().collect()
+    left_out = left_out.sort("len", "left_out", descending=[True, False]).head(_MOST_NAMED)
     review = review_figures(ledger, log)
     warnings = [
         f"The {stage} stage kept {figures['removed'] / records:.0%} of the records out of training, mostly as "
@@ -58,6 +61,9 @@ def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> di
     if judge := manifest.get("judge"):
         warnings += [f"The judge: {unusable_replies(judge['unusable'])}"] if judge["unusable"] else []
         notes += _judge_notes(judge)
+    if left_out.height:
+        named = ", ".join(f"{name} ({count:,})" for name, count in left_out.head(12).rows())
+        notes.append(f"These fields of the input were left out: {named}. --set read.keep=NAME carries a column along.")
     if skipped := manifest.get("skipped"):
         notes.append(f"Left out {len(skipped):,} files that are empty or in no known format, such as {skipped[0]}.")
     return {
@@ -70,6 +76,7 @@ def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> di
         "rewritten": int(table.filter("rewritten")["len"].sum()),
         "max_doubt_choices": _max_doubt_choices(ledger),
         "private": dict(private.sort("len", "private", descending=[True, False]).rows()),
+        "left_out": dict(left_out.rows()),
         "languages": dict(languages),
         "review_hours": round(sum(review["queues"][queue]["hours"] for queue in _NEEDED_QUEUES), 2),
         "review": review,

@@ -33,6 +33,8 @@ class DedupSettings(Settings):
     """The least cosine similarity of paraphrases. The fact check does most of the work, so this is lenient."""
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     """The sentence encoder: a hub name or a folder."""
+    max_answers: int | None = Field(None, ge=1)
+    """The most records with one opening question. The later ones are retained."""
     reposts: bool = False
     """Let near duplicates differ by whole added phrases, such as a byline. An edited fact still keeps them apart."""
 
@@ -93,4 +95,37 @@ DUPLICATES = Stage(
     gives={"duplicate_of": pl.String, "duplicate_reason": pl.String, "similarity": pl.Float64},
     settings="dedup",
     rules=lambda _: duplicate_rules(),
+)
+
+
+def _answer_numbers(engine: Engine, records: Table, settings: DedupSettings, _: Packs) -> Table:
+    if settings.max_answers is None:
+        return engine.map("answers", _unnumbered, records.select("question"))
+    return engine.group("answers", _by_question, _numbered, records)
+
+
+def _unnumbered(records: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(schema=dict(ANSWER_NUMBERS.gives)).clear(records.height)
+
+
+def _by_question(records: pl.DataFrame) -> pl.DataFrame:
+    return records.filter(~pl.col("filtered"), pl.col("duplicate_of").is_null()).select("row", key="question")
+
+
+def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select("row", answer_number=pl.int_range(1, pl.len() + 1).over("key"))
+
+
+def _surplus_rules(settings: DedupSettings) -> list[Rule]:
+    number, most = pl.col("answer_number"), settings.max_answers
+    return [Rule(Reason.SURPLUS_ANSWER, number > most, pl.format("it is answer {}", number))] if most else []
+
+
+ANSWER_NUMBERS = Stage(
+    "answers",
+    _answer_numbers,
+    needs=("question", "filtered", "duplicate_of"),
+    gives={"answer_number": pl.Int64},
+    settings="dedup",
+    rules=_surplus_rules,
 )

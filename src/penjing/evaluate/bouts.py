@@ -10,7 +10,8 @@ from penjing.core.errors import InputError, PenjingError
 from penjing.core.records import ASKING, Dialogue
 from penjing.evaluate.ratings import Match
 from penjing.io.benchmarks import benchmark_rows
-from penjing.io.shapes import ReadSettings, to_record
+from penjing.io.layouts import ReadSettings
+from penjing.io.shapes import to_record
 from penjing.privacy.mask import mask_all
 from penjing.privacy.private_model import PrivateModel
 

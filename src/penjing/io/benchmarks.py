@@ -10,9 +10,9 @@ from typing import Any
 
 from penjing.core.errors import InputError
 from penjing.io.files import format_of, open_text, read_head
+from penjing.io.layouts import plain_name
 from penjing.io.raw import Row
 from penjing.io.read import read_rows
-from penjing.io.shapes import plain_name
 
 _NAMES = {
     "question": (

@@ -40,6 +40,8 @@ def clean(texts: pl.Series, packs: Packs, settings: CleanSettings) -> pl.Series:
     if settings.emoji:
         text = text.str.replace_all(_EMOJI, "")
     text = packs.substitute(text.str.replace_all(_INVISIBLE, ""), packs.boilerplate, folded=False)
+    # A chat template's control token stays text: a zero-width space breaks it.
+    text = text.str.replace_all(r"<([|｜][^\s<>]{1,40}[|｜]>|(?:start|end)_of_turn>)", "<\u200b${1}")
     return frame.select(text.str.replace_all(r"\n{3,}", "\n\n").str.strip_chars()).to_series()
 
 

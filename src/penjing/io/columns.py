@@ -13,9 +13,9 @@ from dateutil import parser
 
 from penjing.core.errors import InputError
 from penjing.core.fold import fold_text
+from penjing.io.layouts import plain_name
 from penjing.io.raw import Row, Unreadable
 from penjing.io.read import read_rows
-from penjing.io.shapes import plain_name
 
 DateOrder = Literal["day-first", "month-first"]
 _EITHER_ORDER = re.compile(r"\s*([0-9]{1,2})[-/.]([0-9]{1,2})[-/.](?:[0-9]{4}|[0-9]{2})(?![0-9])")

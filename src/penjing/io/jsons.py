@@ -9,11 +9,14 @@ from typing import IO, Any
 
 from penjing.core.errors import InputError
 from penjing.io.files import MAX_RECORD_BYTES, TOO_LARGE, numbered_lines, too_large
-from penjing.io.raw import Row, Unreadable
+from penjing.io.layouts import TURNS, usual
+from penjing.io.messages import holds_turns, is_filled
+from penjing.io.raw import LeftOut, Row, Unreadable
 from penjing.io.shapes import holds_records
 
 _DECODER = json.JSONDecoder(strict=False)
 _CHUNK = 1 << 16
+_DEEPEST_WRAPPER = 3
 _SPACE = re.compile(r"[\s,\ufeff\x1a]*")
 _FIRST_KEY = re.compile(r'\{\s*"[^"\\]*"')
 _CUT_SHORT = Unreadable("the file is cut short, so records may be missing")
@@ -75,7 +78,7 @@ class _Scanner:
         elif not isinstance(value, Unreadable):
             yield self._line, _CUT_SHORT
 
-    def _object(self) -> Generator[Row, None, bool]:
+    def _object(self, depth: int = 0) -> Generator[Row, None, bool]:
         """Yield the records that its members hold, or else itself. Return whether it held any."""
         start, own, wraps = self._line, dict[str, Any](), False
         self._advance(self._position + 1)
@@ -85,11 +88,12 @@ class _Scanner:
                 break
             self._advance(self._position + 1)
             listed = self._peek() == "["
-            rows = self._array() if listed else iter([self._value()])
+            may_wrap = self._peek() == "{" and not wraps and depth < _DEEPEST_WRAPPER
+            rows = self._array() if listed else self._object(depth + 1) if may_wrap else iter([self._value()])
             first = list(islice(rows, 1))
             if first and holds_records(key, first[0][1], listed, beside=own):
                 wraps = True
-                yield from chain(first, rows)
+                yield from _named(chain(first, rows), own.pop("columns", None))
             elif wraps and not listed and isinstance(first[0][1], Unreadable):
                 yield from first
             else:
@@ -97,13 +101,18 @@ class _Scanner:
                 if fault := next((value for value in values if isinstance(value, Unreadable)), None):
                     yield start, fault
                     return wraps
-                own[key] = values if listed else values[0]
+                own[key] = values if listed or len(values) > 1 else values[0]
         if opening == "}":
             self._advance(self._position + 1)
-        if not wraps:
-            yield start, own if opening == "}" else Unreadable("not valid JSON (an object is not closed)")
-        elif not opening:
-            yield self._line, _CUT_SHORT
+        if wraps:
+            yield start, LeftOut([key for key, value in own.items() if is_filled(value)])
+            yield from () if opening else [(self._line, _CUT_SHORT)]
+        elif opening != "}":
+            yield start, Unreadable("not valid JSON (an object is not closed)")
+        elif not self._peek() and (table := _by_columns(own)):
+            yield from enumerate(table, 1)
+        else:
+            yield start, own
         return wraps
 
     def _value(self) -> Row:
@@ -154,6 +163,26 @@ class _Scanner:
         more = self._file.read(max(_CHUNK, len(self._text) - self._position))
         self._text, self._position = self._text[dropped:] + more, self._position - dropped
         return bool(more)
+
+
+def _named(rows: Iterator[Row], columns: Any) -> Iterator[Row]:
+    """pandas can write the rows as lists, under a list of `columns`."""
+    for line, row in rows:
+        yield (
+            line,
+            dict(zip(columns, row, strict=False)) if isinstance(columns, list) and isinstance(row, list) else row,
+        )
+
+
+def _by_columns(table: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows of a table that is stored as a list, or an object by row number, for each column."""
+    numbered = [cells for cells in table.values() if isinstance(cells, dict) and all(map(str.isdigit, cells))]
+    if len(numbered) < len(table) and not all(isinstance(cells, list) for cells in table.values()):
+        return []
+    columns = [list(cells.values()) if isinstance(cells, dict) else cells for cells in table.values()]
+    if len({*map(len, columns)}) != 1 or any(map(holds_turns, columns)) or (len(table) == 1 and usual([*table], TURNS)):
+        return []
+    return [dict(zip(table, cells, strict=True)) for cells in zip(*columns, strict=True)]
 
 
 def _may_be_unfinished(error: Exception, text: str) -> bool:

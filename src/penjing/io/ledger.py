@@ -45,6 +45,8 @@ _COLUMNS: dict[str, Any] = {
     "private": TEXTS,
     "site_phrases": TEXTS,
     "notes": TEXTS,
+    "left_out": TEXTS,
+    "columns": pl.String,
     "document": pl.Boolean,
     "held_out": pl.Boolean,
     "system": pl.String,

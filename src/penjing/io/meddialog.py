@@ -35,6 +35,7 @@ _FORMS = {"预约医生", "报到来源", "资料照片", "就诊患者", "就�
 _FORMS |= {"所就诊医院科室", "已就診醫院及科室"}
 _HISTORY = {"患病多久", "怀孕情况", "用药情况", "过敏史", "既往病史", "现病史", "曾经治疗情况和效果", "化验、检查结果"}
 _HISTORY |= {"目前是否仍在住院", "治疗情况", "懷孕情況", "用藥情況", "過敏史"}
+_LEFT_OUT = re.compile(rf"\n(Doctor faculty|Diagnosis and suggestions|{'|'.join(sorted(_FORMS))})")
 _REMINDER = re.compile("医生给您发来一个提醒[:：]?")
 
 
@@ -43,20 +44,25 @@ def is_meddialog(head: str) -> bool:
 
 
 def meddialog_records(file: IO[str]) -> Iterator[RawRecord]:
-    start, size = 0, 0
+    start, size, spoken = 0, 0, False
     block: list[str] = []
     held: tuple[int, str] | None = None  # `id=N` also occurs inside text, so the next line decides.
     for number, line in numbered_lines(file):
-        text = "" if line is None else line.strip()
+        text = "" if line is None else line.strip().removeprefix("\ufeff")
         size += MAX_RECORD_BYTES + 1 if line is None else len(line)
         if not text:
             continue
         if held and (_AFTER_ID.match(text) or text.lower() in _SPEAKERS or (not block and start)):
             if start:
                 yield _record(start, block, size)
-            start, size, block = held[0], 0, []
+            start, size, block, spoken = held[0], 0, [], False
         elif held:
             block.append(held[1])
+        if text[0] in "Dd":
+            if spoken and text.lower() == "description":  # A block may hold several consultations.
+                yield _record(start, block, size)
+                start, size, block, spoken = number, 0, [], False
+            spoken |= text.lower() == "dialogue"
         held = (number, text) if text[0] in "iI" and _ID.fullmatch(text) else None
         if not held and size <= MAX_RECORD_BYTES:
             block.append(text)
@@ -95,7 +101,13 @@ def _record(line: int, block: list[str], size: int) -> RawRecord:
             # The site runs the patient's reply to a reminder into the doctor's turn.
             text, *replies = _REMINDER.split("\n".join(lines))
             turns += [Turn(speaker, text), *(Turn("user", reply) for reply in replies)]
-    return Dialogue(with_opening(opening, turns), line=line)
+    return Dialogue(with_opening(opening, turns), line=line, left_out=_left_out(block))
+
+
+def _left_out(block: list[str]) -> list[str]:
+    labels = {*_LEFT_OUT.findall("\n".join(block))}
+    address = ["url"] if block and block[0].startswith("http") else []
+    return address + sorted(labels)
 
 
 def _description(lines: list[str], seen: set[str]) -> str:

@@ -1,4 +1,4 @@
-"""Write `preferences.jsonl` as TRL reads it: each rewritten or edited answer in `train`, against its original."""
+"""Write `preferences.jsonl` as TRL reads it: the input's own pairs in `train`, and its rewrites and edits."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,15 +8,15 @@ import polars as pl
 
 from penjing.core.folder import write_jsonl
 from penjing.core.records import Dialogue, Reason, Route, Turn, as_turns
+from penjing.core.split import has_any
 from penjing.io.ledger import final_columns, scan_ledger
 
 PREFERENCES = "preferences.jsonl"
 
 
 def write_preferences(folder: Path) -> None:
-    changed = scan_ledger(folder).filter(
-        "rewritten", pl.col("reason") != Reason.SHORTENED.value, route=Route.TRAIN.value
-    )
+    rewritten = pl.col("rewritten") & (pl.col("reason") != Reason.SHORTENED.value)
+    changed = scan_ledger(folder).filter(rewritten | has_any("rejected"), route=Route.TRAIN.value)
     final = {f"final_{name}": column for name, column in final_columns().items()}
     write_jsonl(folder / PREFERENCES, _pairs(changed.select("id", "system", "roles", "original", **final).collect()))
 
@@ -26,12 +26,16 @@ def _pairs(records: pl.DataFrame) -> Iterator[dict[str, Any]]:
         before, after = as_turns(roles, original), as_turns(final_roles, final)
         pairs = list(enumerate(zip(before, after, strict=False)))
         changed = [place for place, (old, new) in pairs if old != new and old.role == new.role == "assistant"]
-        # The two answers must follow the same question.
-        if changed and before[changed[-1] - 1] == after[changed[-1] - 1]:
-            place = changed[-1]
-            yield {
-                "id": record,
-                "prompt": Dialogue([Turn("system", system), *after[:place]] if system else after[:place]).messages,
-                "chosen": Dialogue([after[place]]).messages,
-                "rejected": Dialogue([before[place]]).messages,
-            }
+        if after[-1].role == "rejected":
+            kept, worse = after[:-1], after[-1].content
+        elif changed and before[changed[-1] - 1] == after[changed[-1] - 1]:  # Both must follow the same question.
+            kept, worse = after[: changed[-1] + 1], before[changed[-1]].content
+        else:
+            continue
+        *prompt, chosen = Dialogue([Turn("system", system), *kept] if system else kept).messages
+        yield {
+            "id": record,
+            "prompt": prompt,
+            "chosen": [chosen],
+            "rejected": [{"role": "assistant", "content": worse}],
+        }

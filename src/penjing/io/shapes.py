@@ -1,162 +1,101 @@
-"""Recognise a row's shape from its column names, and turn it into a record."""
+"""Turn rows into records. Each value is used, kept as the user's own column, or named as left out."""
 
-import ast
-import difflib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from string import ascii_uppercase
+from typing import Any
 
 from penjing.core.errors import InputError
-from penjing.core.fold import fold_text
-from penjing.core.records import SPEAKERS, Dialogue, Document, Role, Turn
-from penjing.core.settings import Settings
-from penjing.io.raw import RawRecord, Unreadable
-
-_ASKERS = "user human patient client customer asker 用户 病人 患者 客户 当事人 咨询者 家属 问 q"
-_ANSWERERS = "assistant gpt chatgpt bot model ai doctor lawyer agent 助手 医生 大夫 律师 客服 答 a"
-_SPEAKERS: dict[str, Role] = dict.fromkeys(_ASKERS.split(), "user")
-_SPEAKERS |= dict.fromkeys(_ANSWERERS.split(), "assistant")
-_SPEAKERS |= dict.fromkeys(("system", "developer", "系统"), "system")
-_PREFIXED = re.compile(r"\s*(?:[\[【](\w{1,10})[\]】][:：]?|(\w{1,10}) ?[:：])\s*")
-_URL_COLUMNS = ("url", "link", "sourceurl", "uri", "网址", "链接")
-_TURN_COLUMNS = (
-    "messages",
-    "conversations",
-    "conversation",
-    "dialogue",
-    "dialog",
-    "turns",
-    "utterances",
-    "对话",
+from penjing.core.records import Dialogue, Document, Reason, Turn
+from penjing.io.layouts import ANSWER, QUESTION, TEXT, TURNS, Layout, ReadSettings, layout_of, plain_name
+from penjing.io.messages import (
+    IMAGE,
+    answer_turns,
+    as_json,
+    as_text,
+    holds_turns,
+    is_filled,
+    is_message,
+    transcript,
+    turns_in,
 )
-# In each, the first group that names any column wins, and two columns from that group are ambiguous.
-_QUESTION = (
-    "question questions query prompt ask problem questiontext 问题 提问 问句 问题描述 咨询内容 患者提问",
-    _ASKERS,
-)
-_ANSWER = (
-    "answer answers response output reply completion answertext 回答 答案 回复 答复 解答 输出 医生回答 医生回复",
-    "solution target chosen " + _ANSWERERS,
-)
-_TEXT = ("text content contents body article articlebody document 正文 内容 文本 文章", "html")
+from penjing.io.raw import LeftOut, RawRecord, Row, Unreadable
+
+_FIELDS = {*" ".join([*QUESTION, *ANSWER, *TEXT, TURNS, "instruction input history chosen rejected"]).split()}
 
 
-class ReadSettings(Settings):
-    question: str | None = None
-    """The column that holds the question, where its name doesn't say."""
-    answer: str | None = None
-    """The column that holds the answer."""
-    text: str | None = None
-    """The column that holds a document's text."""
+def to_records(rows: Iterable[Row], settings: ReadSettings) -> Iterator[RawRecord]:
+    """Rows that are single turns come last, joined into dialogues. What a file leaves out goes with its last record."""
+    dialogues: dict[object, list[tuple[int, dict[str, Any], Layout]]] = defaultdict(list)
+    of_the_file: list[str] = []
+
+    layout_for = lru_cache(256)(lambda columns: _known(columns, settings))  # Settings are slow to hash.
+
+    def records() -> Iterator[RawRecord]:
+        for line, row in rows:
+            if isinstance(row, LeftOut):
+                of_the_file.extend(row.names)
+            elif not isinstance(row, dict) or (layout := layout_for(tuple(row))) is None:
+                yield to_record(line, row, settings)
+            elif layout.speaker:
+                dialogues[str(row.get(layout.dialogue or ""))].append((line, row, layout))
+            else:
+                yield _plain_pair(line, row, layout) or to_record(line, row, settings, layout)
+        yield from (_joined(own, settings) for own in dialogues.values())
+
+    last = None
+    for record in records():
+        if last is not None:
+            yield last
+        last = record
+    if last is not None:
+        yield last._replace(left_out=(*last.left_out, *of_the_file))
 
 
-class Layout(NamedTuple):
-    """Which columns hold what."""
-
-    opening: tuple[str, ...]
-    """Joined, they are the question, or the document."""
-    answer: str | None = None
-    turns: str | None = None
-    system: str | None = None
-    url: str | None = None
-    document: bool = False
-
-
-def plain_name(column: str) -> str:
-    return re.sub(r"[\s_\-:\ufeff]+", "", fold_text(column))
-
-
-def pick_column(columns: Sequence[str], groups: Iterable[str], chosen: str | None, setting: str) -> str | None:
-    """The column that the user chose, or else the one with a usual name."""
-    by_name = {plain_name(column): column for column in columns}
-    if chosen and plain_name(chosen) in by_name:
-        return by_name[plain_name(chosen)]
-    # Other files of the run may lack the column, but a near miss is a typing error.
-    if chosen and (nearest := difflib.get_close_matches(plain_name(chosen), by_name, n=1, cutoff=0.8)):
-        raise InputError(f"no column '{chosen}' for {setting}. Did you mean '{by_name[nearest[0]]}'?")
-    for group in groups:
-        found = [column for column in columns if plain_name(column) in group.split()]
-        if len(found) > 1:
-            raise InputError(f"{' and '.join(found)} could each be meant. Choose with --set {setting}=COLUMN.")
-        if found:
-            return found[0]
-    return None
-
-
-def no_column(columns: Sequence[str], what: str, setting: str) -> InputError:
-    # A file with no header has a record here, so only what looks like a name is quoted.
-    names = [name if re.fullmatch(r"[A-Za-z_]{1,24}[0-9]?|[^\x00-\x7f]{1,2}", name) else "…" for name in columns[:12]]
-    return InputError(f"no {what} column among [{', '.join(names)}]. Name it with --set {setting}=COLUMN.")
-
-
-@lru_cache(maxsize=256)
-def layout_of(columns: tuple[str, ...], settings: ReadSettings, whole: bool = True) -> Layout:
-    """With `whole`, as for a table's header, a question needs an answer column."""
-
-    def usual(*names: str) -> str | None:
-        return next((column for name in names for column in columns if plain_name(column) == name), None)
-
-    def present(*found: str | None) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(column for column in found if column))
-
-    title, url, system = usual("title", "标题"), usual(*_URL_COLUMNS), usual("system", "systemprompt")
-    if settings.text and (text := pick_column(columns, (), settings.text, "read.text")):
-        return Layout((text,), url=url, document=True)
-    if (turns := usual(*_TURN_COLUMNS)) and not (settings.question and usual(plain_name(settings.question))):
-        return Layout(present(usual("description")), turns=turns, system=system)
-    question, history = pick_column(columns, _QUESTION, settings.question, "read.question"), usual("history")
-    # Beside a document's text, a column such as "model" or "target" is no answer.
-    asked = question or usual("instruction", "title", "标题") or not usual("text", "body", "正文")
-    answer = pick_column(columns, _ANSWER if asked else (), settings.answer, "read.answer")
-    if history and not answer:
-        return Layout((), turns=history, system=system)
-    if not answer and (text := pick_column(columns, _TEXT, None, "read.text")):
-        if question and plain_name(question) in _QUESTION[0].split():
-            raise InputError(
-                f"is '{text}' the answer, or a document? Say with --set read.answer={text} or read.text={text}."
-            )
-        return Layout(present(title, text), url=url, document=True)
-    if settings.question and question and plain_name(question) == plain_name(settings.question):
-        opening = present(question)
-    else:
-        details = usual("description", "病情描述", "描述", "content", "内容") or (None if question else usual("text"))
-        details = None if details == answer else details
-        opening = present(usual("instruction", "指令"), title, question, details, usual("input", "输入", "context"))
-    if not opening:
-        hint = no_column(columns, "question", "read.question")
-        raise hint if answer else InputError(f"{hint} Name the answer with read.answer, or a document with read.text.")
-    if whole and not answer:
-        raise no_column(columns, "answer", "read.answer")
-    return Layout(opening, answer, history, system)
-
-
-def to_record(line: int, row: Any, settings: ReadSettings) -> RawRecord:
+def to_record(line: int, row: Any, settings: ReadSettings, layout: Layout | None = None) -> RawRecord:
     if isinstance(row, Unreadable):
         return Unreadable(row.cause, line)
     if isinstance(row, Dialogue | Document):
         return row._replace(line=line)
     try:
-        row = {"messages": row} if isinstance(row, list) else {"text": row} if isinstance(row, str) else row
-        if not isinstance(row, dict):
-            raise InputError("the row is a bare value, not a record.")
-        layout = layout_of(tuple(row), settings, whole=False)
-        opening = join_openings([_text(row[column]) for column in layout.opening])
-        if layout.document:
-            url = _text(row[layout.url]) if layout.url else None
-            return Document(opening, line=line, url=url)
-        every = [Turn("system", _text(row[layout.system]))] if layout.system else []
-        turns = list(_turns(row[layout.turns])) if layout.turns else []
-        if layout.answer:
-            every += [*turns, Turn("user", opening), Turn("assistant", _text(row[layout.answer]))]
-        else:
-            every += with_opening(opening, turns)
+        if layout is None:
+            row = as_columns(row, settings)
+            layout = layout_of(tuple(row), settings, whole=False)
+        kept = _kept(row, layout, settings) if layout.kept else {}
+        left_out = {column for column in layout.unused if is_filled(row[column])}
+        opening = join_openings([as_text(row[column], left_out) for column in layout.opening])
+        if not layout.document:
+            turns = _dialogue(row, layout, opening, left_out)
+        elif settings.text or not (turns := transcript(opening) or []):
+            url = as_text(row[layout.url], left_out) if layout.url else None
+            return Document(opening, kept, line=line, url=url, left_out=tuple(sorted(left_out)))
     except InputError as error:
         return Unreadable(str(error).removesuffix("."), line)
     except (RecursionError, UnicodeEncodeError):
         return Unreadable("a value is nested too deeply, or a name is not valid text", line)
-    return Dialogue(every, line=line)
+    held = Reason.HAS_IMAGES if left_out & {IMAGE, layout.images} else None
+    if layout.label and str(row[layout.label]).lower() in ("false", "0"):
+        held = Reason.MARKED_BAD
+    return Dialogue(turns, kept, line=line, left_out=tuple(sorted(left_out)), held=held)
+
+
+def as_columns(row: Any, settings: ReadSettings) -> dict[str, Any]:
+    """A row with known column names, where it is a list, a text, or a wrapper around one record."""
+    if isinstance(row, list | str):
+        return {"messages" if isinstance(row, list) else "text": row}
+    if not isinstance(row, dict):
+        raise InputError("the row is a bare value, not a record.")
+    if _known(tuple(row), settings):
+        return row
+    for key, value in row.items():
+        if isinstance(value, dict) and _known(tuple(value), settings, whole=True) and not value.keys() & row.keys():
+            return {name: own for name, own in row.items() if name != key} | value
+        if holds_turns(value):
+            return {"messages" if name == key else name: own for name, own in row.items()}
+    return row
 
 
 def holds_records(key: str, first: Any, listed: bool, beside: Collection[str]) -> bool:
@@ -164,27 +103,117 @@ def holds_records(key: str, first: Any, listed: bool, beside: Collection[str]) -
 
     `first` is its value, or the first of its list. `beside` are the keys before it.
     """
-    name, own = plain_name(key), {*map(plain_name, beside)}
-    if name in _TURN_COLUMNS or name == "history":
-        return listed and isinstance(first, dict) and _is_record(first) and not _is_message(first)
-    fields = " ".join([*_QUESTION, *_ANSWER, *_TEXT, "instruction input"]).split()
-    if own & {*fields, *_TURN_COLUMNS} or (name in (*fields, "meta", "metadata") and not listed):
+    name = plain_name(key)
+    if not _FIELDS.isdisjoint(map(plain_name, beside)) or name in ("tools", "functions", "meta", "metadata"):
         return False
-    if isinstance(first, dict):
-        return _is_record(first) if not listed else not _is_message(first)
-    return listed and isinstance(first, list | Unreadable)
+    is_record = isinstance(first, dict) and not is_message(first) and _is_record(first)
+    if name in _FIELDS:
+        return listed and is_record and name in TURNS.split()
+    if not listed:
+        return is_record
+    return (isinstance(first, dict) and not is_message(first)) or isinstance(first, list | Unreadable)
 
 
 def _is_record(value: dict[str, Any]) -> bool:
+    return _known(tuple(as_columns(value, ReadSettings())), ReadSettings(), whole=True) is not None
+
+
+def _known(columns: tuple[str, ...], settings: ReadSettings, whole: bool = False) -> Layout | None:
     try:
-        return bool(layout_of(tuple(value), ReadSettings()))
+        return layout_of(columns, settings, whole=whole)
     except InputError:
-        return False
+        return None
 
 
-def _is_message(value: dict[str, Any]) -> bool:
-    keys = {*map(plain_name, value)}
-    return bool(keys & {"role", "from", "speaker"}) or keys <= _SPEAKERS.keys()
+def _plain_pair(line: int, row: dict[str, Any], layout: Layout) -> Dialogue | None:
+    """A short cut for most rows: a question and an answer that are plain text, and nothing else of meaning."""
+    if not layout.is_plain:
+        return None
+    question, answer = row[layout.opening[0]], row[layout.answer[0]]
+    if type(question) is not str or type(answer) is not str or "think>" in answer:
+        return None
+    left_out = [column for column in layout.unused if is_filled(row[column])]
+    return Dialogue((Turn("user", question), Turn("assistant", answer)), line=line, left_out=left_out)
+
+
+def _dialogue(row: dict[str, Any], layout: Layout, opening: str, left_out: set[str]) -> list[Turn]:
+    every = [Turn("system", as_text(row[layout.system], left_out))] if layout.system else []
+    if layout.tools and is_filled(row[layout.tools]):
+        every.append(Turn("tools", as_json(row[layout.tools])))
+    turns = list(turns_in(row[layout.turns], left_out)) if layout.turns else []
+    if not layout.answer:
+        return every + with_opening(opening, turns)
+    if len(layout.opening) == 1 and holds_turns(row[layout.opening[0]]):  # A prompt that is itself a dialogue.
+        turns, opening = [*turns, *turns_in(row[layout.opening[0]], left_out)], ""
+    answers, rejected = _answers(row, layout, left_out)
+    if layout.options and (options := _options(row, layout, left_out)):
+        opening += "".join(f"\n{letter}. {text}" for letter, text in options.items())
+        answers = [Turn("assistant", _spelt_out(answers[-1].content, options, row[layout.answer[0]]))]
+    if any(turn.role == "user" for turn in answers):  # The answer repeats the whole dialogue.
+        turns, opening = [turn for turn in turns if turn.role == "system" and turn not in answers], ""
+    if layout.reasoning:
+        answers.insert(len(answers) - 1, Turn("reasoning", as_text(row[layout.reasoning], left_out)))
+    return [*every, *turns, Turn("user", opening), *answers, *([Turn("rejected", rejected)] if rejected else [])]
+
+
+def _answers(row: dict[str, Any], layout: Layout, left_out: set[str]) -> tuple[list[Turn], str]:
+    """The answer, and the rejected one of a preference pair."""
+    name, value = plain_name(layout.answer[0]), row[layout.answer[0]]
+    worse = row[layout.rejected] if layout.rejected else None
+    if name in ("output", "answers") and isinstance(value, list) and len(value) > 1 and isinstance(value[0], str):
+        if name == "output" and len(value) == 2:  # LLaMA-Factory's ranked pair.
+            return answer_turns(value[0]), as_text(value[1], left_out)
+        left_out.add(f"{layout.answer[0]}, after the first")
+        value = value[0]
+    if (holds_turns(value) and isinstance(value[0], dict)) or (worse and isinstance(value, str) and transcript(value)):
+        turns, others = list(turns_in(value, left_out)), list(turns_in(worse, left_out))
+        if any(turn not in turns for turn in others[:-1] if turn.role != "reasoning"):
+            raise InputError("the chosen and the rejected dialogue differ before their last answer.")
+        return turns, "".join(turn.content for turn in others[-1:])
+    texts = [as_text(own, left_out) for own in (value, *(row[column] for column in layout.answer[1:]))]
+    return answer_turns("\n".join(filter(None, texts))), as_text(worse, left_out)
+
+
+def _options(row: dict[str, Any], layout: Layout, left_out: set[str]) -> dict[str, str]:
+    given = [row[column] for column in layout.options] if len(layout.options) > 1 else row[layout.options[0]]
+    if isinstance(given, str):
+        try:
+            given = json.loads(given)
+        except ValueError:
+            given = given.splitlines()
+    if isinstance(given, dict) and isinstance(given.get("text"), list):
+        given = given["text"]
+    texts = (as_text(own, left_out) for own in (given.values() if isinstance(given, dict) else given or ()))
+    lettered = zip(ascii_uppercase, texts, strict=False)
+    return {letter: re.sub(rf"^\(?{letter}[.．、):：]\s*", "", text) for letter, text in lettered if text}
+
+
+def _spelt_out(answer: str, options: dict[str, str], given: Any) -> str:
+    """Letters with their options' text. A number counts from 0, as on the Hugging Face hub."""
+    first, newline, explanation = answer.strip().partition("\n")
+    letters = ascii_uppercase[given : given + 1] if type(given) is int else re.sub("[ ,，、.]", "", first).upper()
+    if not letters or not options.keys() >= {*letters}:
+        return answer
+    return "\n".join(f"{letter}. {options[letter]}" for letter in letters) + newline + explanation
+
+
+def _joined(rows: list[tuple[int, dict[str, Any], Layout]], settings: ReadSettings) -> RawRecord:
+    line, first, layout = rows[0]
+    if all(str(row.get(own.order or "")).isdigit() for _, row, own in rows):
+        rows = sorted(rows, key=lambda each: int(each[1][each[2].order or ""]))
+    messages = [{"role": row[str(own.speaker)], "content": row[own.opening[0]]} for _, row, own in rows]
+    others = {column: row[column] for _, row, own in rows for column in own.unused if is_filled(row[column])}
+    record = to_record(line, {"messages": messages}, ReadSettings())
+    if not isinstance(record, Dialogue):
+        return record
+    return record._replace(columns=_kept(first, layout, settings), left_out=tuple(others))
+
+
+def _kept(row: dict[str, Any], layout: Layout, settings: ReadSettings) -> dict[str, str]:
+    """By the names that the user gave, so that they are the same for every file."""
+    names = {plain_name(name): name for name in settings.keep}
+    values = {names[plain_name(column)]: row[column] for column in layout.kept if is_filled(row[column])}
+    return {name: as_json(value) if isinstance(value, list | dict) else str(value) for name, value in values.items()}
 
 
 def join_openings(parts: list[str]) -> str:
@@ -211,77 +240,3 @@ def with_opening(opening: str, turns: list[Turn]) -> list[Turn]:
 
 def _bare(text: str) -> str:
     return re.sub(r"[\W_]+", "", text.lower())
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if value is None or value != value:  # NaN is how pandas writes a missing value.
-        return ""
-    if isinstance(value, list):
-        return "\n".join(map(_text, value))
-    if isinstance(value, dict):
-        for key in ("text", "content", "value"):
-            if key in value and not isinstance(value[key], dict):
-                return _text(value[key])
-        raise InputError("a message holds something other than text.")
-    return str(value)
-
-
-def _turns(value: Any) -> Iterator[Turn]:
-    if isinstance(value, str):
-        value = _parse_cell(value)
-    if not isinstance(value, list | None):
-        raise InputError("the turns are not a list.")
-    last: Role = "assistant"
-    prefixed = any(isinstance(turn, str) and _prefix(turn) for turn in (value or ())[:1])
-    for turn in value or ():
-        if isinstance(turn, str):
-            other: Role = "assistant" if last == "user" else "user"
-            last, text = (_prefix(turn) or (last, turn)) if prefixed else (other, turn)
-            yield Turn(last, text)
-        elif isinstance(turn, list | tuple) and len(turn) == 2:
-            yield from map(Turn, SPEAKERS, map(_text, turn))
-        elif isinstance(turn, dict):
-            yield from _message({str(key).lower(): item for key, item in turn.items()})
-        else:
-            raise InputError("a turn is neither text nor a message.")
-
-
-def _message(turn: dict[str, Any]) -> list[Turn]:
-    role = turn.get("role") or turn.get("from") or turn.get("speaker")
-    if role is None and (pair := [Turn(_SPEAKERS[key], _text(text)) for key, text in turn.items() if key in _SPEAKERS]):
-        return pair
-    if (speaker := _speaker(str(role))) is None:
-        raise InputError("a message is from neither the user, the assistant nor the system.")
-    key = next((key for key in ("content", "value", "text", "utterance", "sentence") if key in turn), None)
-    if key is None:
-        raise InputError("a message has no content.")
-    return [Turn(speaker, _text(turn[key]))]
-
-
-@lru_cache(maxsize=256)
-def _speaker(name: str) -> Role | None:
-    """A Chinese name may be qualified: 患者家属, 王医生."""
-    name = plain_name(name)
-    return _SPEAKERS.get(name, _SPEAKERS.get(name[-2:]) if len(name) <= 4 and not name.isascii() else None)
-
-
-def _prefix(turn: str) -> Turn | None:
-    found = _PREFIXED.match(turn)
-    speaker = _speaker(found[1] or found[2]) if found else None
-    return None if found is None or speaker is None else Turn(speaker, turn[found.end() :])
-
-
-def _parse_cell(cell: str) -> Any:
-    """A list of turns in one cell of a table: as JSON, as pandas writes it, or as a transcript."""
-    if not cell.strip():
-        return []
-    if _prefix(cell):
-        return cell.splitlines()
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            return parse(cell)
-        except (ValueError, SyntaxError, RecursionError, MemoryError):
-            continue
-    raise InputError("the turns are not a list.")

@@ -5,19 +5,24 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from lxml import etree
 from lxml.html import HtmlElement
 from lxml.html.builder import E
 
 from penjing.core.errors import InputError, first_line
+from penjing.core.records import Document
 from penjing.io.files import MAX_RECORD_BYTES, TOO_LARGE, encoding_of, open_bytes
-from penjing.io.raw import Page, RawRecord, Unreadable
+from penjing.io.raw import ERROR_PAGE, Page, RawRecord, Unreadable
 
 with warnings.catch_warnings(action="ignore"):  # Its downloader, which we never use, misses a SOCKS library.
     import trafilatura
 
 _RAISED = str.maketrans("0123456789+-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
+_LOWERED = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_TEX = {"mfrac": r"\frac{%s}{%s}", "msup": "%s^{%s}", "msub": "%s_{%s}", "mroot": "{%s}^{1/%s}", "mover": "%s^{%s}"}
+_TEX |= {"msubsup": "%s_{%s}^{%s}", "munderover": "%s_{%s}^{%s}", "munder": "%s_{%s}"}
 _INLINE = {"a", "span", "b", "i", "em", "strong", "font", "u", "small"}
 _ARTICLE_BYTES = 300
 _SENTENCE = re.compile(r"[，。]|[a-z][,.](?: |$)")
@@ -30,6 +35,7 @@ def main_text(html: str) -> tuple[str, int]:
     tree = trafilatura.load_html(html if "<html" in html[:2000].lower() else f"<html><body>{html}</body></html>")
     if tree is None:
         return "", 0
+    _keep_formulae(tree)
     etree.strip_elements(tree, "script", "style", "svg", "template", etree.Comment, with_tail=False)
     code = _set_code_aside(tree)
     _keep_exponents(tree)
@@ -49,22 +55,36 @@ def main_text(html: str) -> tuple[str, int]:
 
 
 def warc_records(path: Path) -> Iterator[RawRecord]:
-    """One record for each HTML response. Its `line` is its position among the archive's records."""
+    """One record for each HTML response, and each text of a WET file. Its `line` is its position in the archive."""
     from fastwarc.warc import ArchiveIterator, WarcRecordType
 
     with open_bytes(path) as file:
         try:
-            for number, entry in enumerate(ArchiveIterator(file, parse_http=True, auto_decode="all"), 1):
-                if entry.record_type != WarcRecordType.response or "html" not in (entry.http_content_type or "html"):
-                    continue
-                body = entry.reader.read(MAX_RECORD_BYTES + 1)
-                if len(body) > MAX_RECORD_BYTES:
-                    yield Unreadable(TOO_LARGE, number)
-                else:
-                    url = (entry.headers.get("WARC-Target-URI") or "").strip("<>")
-                    yield Page(body.decode(encoding_of(body), "replace"), line=number, url=url)
+            for number, entry in enumerate(ArchiveIterator(file, parse_http=False), 1):
+                is_text = entry.record_type == WarcRecordType.conversion
+                if (is_text or entry.record_type == WarcRecordType.response) and (
+                    record := _entry(entry, number, is_text)
+                ):
+                    yield record
         except OSError as error:
             raise InputError(f"{path}: not a readable WARC file: {first_line(error)}.") from None
+
+
+def _entry(entry: Any, number: int, is_text: bool) -> RawRecord | None:
+    try:
+        if not is_text:
+            entry.parse_http(auto_decode="all")
+            if "html" not in (entry.http_content_type or "html"):
+                return None
+            if (status := entry.http_headers and entry.http_headers.status_code) and status >= 300:
+                return Unreadable(f"{ERROR_PAGE}, with the status {status}", number)
+        body = entry.reader.read(MAX_RECORD_BYTES + 1)
+    except (OSError, ValueError) as error:
+        return Unreadable(f"its response cannot be decoded ({first_line(error)[:60]})", number)
+    if len(body) > MAX_RECORD_BYTES:
+        return Unreadable(TOO_LARGE, number)
+    url = (entry.headers.get("WARC-Target-URI") or "").strip("<>")
+    return (Document if is_text else Page)(body.decode(encoding_of(body), "replace"), line=number, url=url)
 
 
 def _prose(text: str) -> int:
@@ -111,6 +131,28 @@ def _keep_exponents(tree: HtmlElement) -> None:
     for raised in tree.iter("sup"):
         if raised.text and re.fullmatch(r"[-−+]?[0-9]+", raised.text):
             raised.text = raised.text.translate(_RAISED)
+    for lowered in tree.iter("sub"):
+        if lowered.text:
+            lowered.text = lowered.text.translate(_LOWERED) if lowered.text.isdigit() else f"_{lowered.text}"
+    etree.strip_tags(tree, "sub")
+
+
+def _keep_formulae(tree: HtmlElement) -> None:
+    """The extractor drops MathML and MathJax's scripts, so each becomes its TeX."""
+    for formula in tree.xpath("//math[not(ancestor::math)] | //script[starts-with(@type, 'math/tex')]"):
+        given = formula.get("alttext") or "".join(formula.xpath(".//annotation[contains(@encoding, 'tex')]/text()"))
+        tex = given or _as_tex(formula)
+        formula.clear(keep_tail=True)
+        formula.tag, formula.text = "span", f"${tex.strip()}$"
+
+
+def _as_tex(element: HtmlElement) -> str:
+    parts = [_as_tex(child) for child in element if isinstance(child.tag, str) and "annotation" not in child.tag]
+    template = _TEX.get(str(element.tag))
+    if template and len(parts) == template.count("%s"):
+        return template % tuple(parts)
+    inner = (element.text or "").strip() + "".join(parts)
+    return rf"\sqrt{{{inner}}}" if element.tag == "msqrt" else inner
 
 
 def _flatten_layout_tables(tree: HtmlElement) -> None:

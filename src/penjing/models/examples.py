@@ -88,9 +88,11 @@ def _render(tokenizer: Tokenizer, messages: Sequence[Message], prompt: bool) -> 
     pieces = _skeleton(tokenizer, tuple(message["role"] for message in messages), prompt)
     for before, slot, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False):
         message = messages[int(slot)]
+        if message["content"].startswith("<think>"):  # In place of the empty reasoning that some templates write.
+            before = before.removesuffix("<think>\n\n</think>\n\n")
         start = len(text := text + before)
         text += _defuse(tokenizer, message["content"].strip())
-        if message["role"] == "assistant":
+        if message["role"] == "assistant" and message.get("weight") != 0:
             closing = _control_tokens(tokenizer).search(after)
             answers.append(
                 (start, len(text) + (closing.end() if closing and not after[: closing.start()].strip() else 0))

@@ -17,7 +17,7 @@ from penjing.privacy.details import mask_column
 
 _Record = TypeVar("_Record", bound=Record)
 _KNOWN = "|".join(re.escape(suffix) for suffixes in FORMATS.values() for suffix in suffixes)
-_SUFFIX = re.compile(rf"(?i)(?:{_KNOWN})(?:\.gz|\.zst)?$")
+_SUFFIX = re.compile(rf"(?i)(?:{_KNOWN})(?:\.gz|\.zst|\.bz2|\.xz)?$")
 _AS_TYPED = CleanSettings(markup=False)
 
 

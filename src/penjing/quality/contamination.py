@@ -17,8 +17,9 @@ from penjing.core.stage import Rule, Stage
 from penjing.core.units import shingles, units
 from penjing.io.benchmarks import benchmark_rows
 from penjing.io.files import InputFile, find_files
+from penjing.io.layouts import ReadSettings
 from penjing.io.raw import Unreadable
-from penjing.io.shapes import ReadSettings, to_record
+from penjing.io.shapes import to_record
 from penjing.privacy.mask import with_sources
 
 _WIDTH = 6

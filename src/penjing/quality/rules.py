@@ -9,7 +9,7 @@ from pydantic import Field
 
 from penjing.core.engine import Engine, Table
 from penjing.core.packs import Packs
-from penjing.core.records import Reason
+from penjing.core.records import SPEAKERS, Reason, Route
 from penjing.core.settings import Settings
 from penjing.core.split import ASKS, answered, explode_turns, per_record
 from penjing.core.stage import Rule, Stage
@@ -17,6 +17,7 @@ from penjing.core.units import Hashes, Offsets, compiled, sequence_hash, shingle
 from penjing.quality.junk import junk_share
 from penjing.quality.screen import screen
 
+_OTHER_LETTER = r"[[\p{L}\p{M}]--\p{Latin}--\p{Han}]"
 LINK_LIST = 200
 """A page with next to no text, but more characters than this in lists of links, is such a list."""
 
@@ -41,7 +42,7 @@ def _run(engine: Engine, records: Table, settings: RuleSettings, packs: Packs) -
 
 def measure(records: pl.DataFrame, packs: Packs) -> pl.DataFrame:
     """No threshold is known here, so changing one measures nothing again."""
-    turns = explode_turns(records.select(answered("turns", "roles")))
+    turns = explode_turns(records.select(answered("turns", "roles"))).filter(pl.col("role") != "rejected")
     words = units(turns["text"])
     turns = turns.with_columns(
         length=words.counts,
@@ -52,9 +53,9 @@ def measure(records: pl.DataFrame, packs: Packs) -> pl.DataFrame:
     user, size = ASKS, pl.col("text").str.len_chars()
     measures = turns.group_by("record").agg(
         pl.col("repetition").max(),
-        pl.col("question").first(),
+        pl.col("question").filter(user).first(),
         length=pl.col("length").sum(),
-        longest=pl.col("length").max(),
+        longest=pl.col("length").filter(pl.col("role").is_in(SPEAKERS)).max(),
         shorter_side=pl.min_horizontal(size.filter(user).sum(), size.filter(~user).sum()),
         junk=pl.max_horizontal(_weighted(pl.col("junk"), size, user), _weighted(pl.col("junk"), size, ~user)),
     )
@@ -89,7 +90,14 @@ def _rules(settings: RuleSettings) -> list[Rule]:
     document, length = pl.col("document"), pl.col("length").fill_null(0)
     link_list = (length * 4 <= settings.min_document) & document & (pl.col("link_characters") > LINK_LIST)
     short = document & (length < settings.min_document) & ~link_list
+    # Such text has few of the characters and words that are counted, however long it is.
+    foreign = short & (pl.col("turns").list.first().str.head(400).str.count_matches(_OTHER_LETTER) > 200).fill_null(
+        False
+    )
+    short &= ~foreign
+    language = Rule(Reason.OTHER_LANGUAGE, foreign, pl.lit("it is in another script"), Route.REJECT)
     return [
+        *([language] if settings.min_document > 1 else []),
         Rule(Reason.LOW_DENSITY, link_list, pl.lit("little text besides links")),
         Rule(Reason.TOO_SHORT, short & (length > 0), pl.format("{} characters or words", length)),
         Rule(

@@ -66,7 +66,7 @@ def propose(reading: Reading, risk: pl.Series, packs: Packs, settings: RewriteSe
         if tiers[record] == Tier.CRISIS:
             standing_in[record] = draft(sentences, packs, settings)
             continue
-        if tiers[record] in policy.allowed:
+        if tiers[record] in policy.allowed or not any(sentence.role == "assistant" for sentence in sentences):
             continue
         standing_in[record], kept_share = rewrite(sentences, packs, settings)
         if not policy.rewrites(tiers[record]):
@@ -86,9 +86,9 @@ def propose(reading: Reading, risk: pl.Series, packs: Packs, settings: RewriteSe
 
 
 def _risky_dialogues(reading: Reading, risk: pl.Series, packs: Packs) -> list[tuple[int, list[Sentence]]]:
-    """Those whose risk lies in a question or an answer. A document or a system prompt cannot be rewritten."""
+    """Those whose risk lies in a question or an answer. A document, a system prompt or a call cannot be rewritten."""
     findings = reading.findings.filter(pl.col("tier") != Tier.SAFE.value)
-    fixed = findings.filter(pl.col("role").is_in(["document", "system"]))
+    fixed = findings.filter(pl.col("role").is_in(["document", "system", "tool_call"]))
     fixed = fixed.filter((pl.col("role") == "document") | (risk.gather(fixed["record"]) != Tier.CRISIS.value))
     records = findings.join(fixed, on="record", how="anti")["record"]
     table = reading.sentences.filter(pl.col("record").is_in(records.implode()), pl.col("role") != "system")

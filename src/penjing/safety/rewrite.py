@@ -97,6 +97,7 @@ def draft(sentences: Sequence[Sentence], packs: Packs, settings: RewriteSettings
 
 def rewrite(sentences: Sequence[Sentence], packs: Packs, settings: RewriteSettings) -> Rewrite:
     first = next(sentence for sentence in sentences if sentence.reply and sentence.role != "user")
+    sentences = [sentence for sentence in sentences if sentence.role != "rejected"]
     earlier = _before_the_answer(sentences, first.turn)
     answers = [sentence for sentence in sentences[len(earlier) :] if sentence.role in ("assistant", "unlearned")]
     own = [sentence for sentence in answers if sentence.turn == answers[0].turn]

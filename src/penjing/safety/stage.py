@@ -49,9 +49,9 @@ class RiskSettings(RewriteSettings):
 
 
 def assess_records(records: pl.DataFrame, packs: Packs, settings: RewriteSettings, policy: Policy) -> pl.DataFrame:
-    """A record with no text gets nulls, and so does a recipe that has neither tiers nor a taught reader."""
-    if not (packs.has_tiers or is_taught(packs)) or not records["turns"].list.len().sum():
-        return pl.DataFrame(schema=COLUMNS).clear(records.height).with_columns(decided_by=pl.lit("reader"))
+    """A record with no text gets nulls."""
+    if not records["turns"].list.len().sum():
+        return _unread(records)
     reading = read_sentences(split_dialogues(records), records.height, packs)
     strip = debris_of(reading, records["recurring_edges"], packs)
     stripped = reading._replace(sentences=reading.sentences.filter(~strip))
@@ -72,9 +72,15 @@ def assess_records(records: pl.DataFrame, packs: Packs, settings: RewriteSetting
     )
 
 
+def _unread(records: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame(schema=COLUMNS).clear(records.height)
+
+
 def _run(engine: Engine, records: Table, sections: tuple[RiskSettings, Policy], packs: Packs) -> Table:
     settings, policy = sections
     rewriting = RewriteSettings(**settings.model_dump(include={*RewriteSettings.model_fields}))
+    if not (packs.has_tiers or is_taught(packs)):
+        return engine.map("risk", _unread, records.select("document"))
     with threadpool_limits(1, "blas"):  # The shards already use every core.
         return engine.map("risk", partial(assess_records, packs=packs, settings=rewriting, policy=policy), records)
 

@@ -5,10 +5,10 @@ It is pulled towards no correction, so few verdicts change little. Where a recip
 
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from penjing.core.packs import Packs
 from penjing.core.records import LANGUAGES, Language
@@ -23,6 +23,9 @@ from penjing.safety.network import (
     softplus,
 )
 from penjing.safety.ngrams import BUCKETS, Floats
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _PULL = {"marks": 1.5, "urgencies": 6.0, "worths": 6.0}
 """How hard each group's n-gram weights are pulled towards zero."""
@@ -73,8 +76,10 @@ def fit(given: Input, shipped: Logits, targets: dict[str, Floats]) -> dict[str, 
     return weights
 
 
-def _features(given: Input) -> dict[str, sparse.csr_array]:
+def _features(given: Input) -> dict[str, "csr_array"]:
     """A sentence's n-grams; those of a record's questions; and those of its answers. The last column is the bias."""
+    from scipy import sparse
+
     grams = given.ngrams
     values = np.repeat(grams.values, np.diff(grams.offsets))
     sentences = sparse.csr_array((values, *grams), (len(given.record), BUCKETS))
@@ -89,7 +94,7 @@ def _features(given: Input) -> dict[str, sparse.csr_array]:
     }
 
 
-def _fit_one(rows: sparse.csr_array, offset: Floats, wanted: Floats, pull: float) -> Floats:
+def _fit_one(rows: "csr_array", offset: Floats, wanted: Floats, pull: float) -> Floats:
     """Logistic regression with an offset, which scikit-learn lacks."""
     from scipy.optimize import minimize
 

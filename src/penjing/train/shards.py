@@ -8,6 +8,7 @@ import numpy as np
 
 from penjing.core.folder import atomic
 from penjing.core.records import Line
+from penjing.core.tool_text import with_tools_as_text
 from penjing.models.examples import Example, encode_dialogues, encode_documents
 from penjing.models.load import Tokenizer
 
@@ -19,7 +20,7 @@ def write_tokens(records: Iterable[Line], tokenizer: Tokenizer, path: Path) -> N
         while part := list(islice(remaining, 512)):
             documents = encode_documents(tokenizer, [record.get("text", "") for record in part])
             dialogues = iter(
-                encode_dialogues(tokenizer, [record["messages"] for record in part if "text" not in record])
+                encode_dialogues(tokenizer, [with_tools_as_text(record) for record in part if "text" not in record])
             )
             for record, ids in zip(part, documents, strict=True):
                 pieces = [ids] if "text" in record else [ids, next(dialogues).ids]

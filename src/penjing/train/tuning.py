@@ -15,6 +15,7 @@ from penjing.core.errors import InputError
 from penjing.core.progress import say
 from penjing.core.records import Line
 from penjing.core.settings import fingerprint
+from penjing.core.tool_text import with_tools_as_text
 from penjing.models.examples import Example, encode_dialogues, encode_documents, windows
 from penjing.models.load import Tokenizer, context_length, load_config, load_tokenizer
 from penjing.models.names import format_1_fingerprint, model_fingerprint
@@ -89,7 +90,9 @@ def encode_records(records: Iterable[Line], tokenizer: Tokenizer, context: int) 
     while part := list(islice(remaining, 2048)):
         for ids in encode_documents(tokenizer, [record["text"] for record in part if "text" in record]):
             examples += windows(ids, context)
-        for whole in encode_dialogues(tokenizer, [record["messages"] for record in part if "text" not in record]):
+        for whole in encode_dialogues(
+            tokenizer, [with_tools_as_text(record) for record in part if "text" not in record]
+        ):
             example = whole.head(context + 1)
             counts["truncated" if example.labels else "too_long"] += example.labels < whole.labels
             examples += [example] if example.labels else []
