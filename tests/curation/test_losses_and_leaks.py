@@ -144,6 +144,7 @@ def test_ctrl_c_waits_until_the_ledgers_writer_is_idle(curate, monkeypatch):
         finished.append(writer.is_open)
         write_table(writer, table)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores Ctrl-C.
     monkeypatch.setattr(publish.pq.ParquetWriter, "write_table", interrupted)
     with pytest.raises(KeyboardInterrupt):
         curate([QUESTION])

@@ -115,4 +115,5 @@ def test_a_real_server_on_loopback_answers_as_the_local_model_would(tiny, write,
         finally:
             process.kill()
     served, local = read_jsonl(tmp_path / "arena/answers.jsonl")
-    assert served["turns"] == local["turns"]
+    # From a server, an answer of nothing but a space is unusable.
+    assert served["turns"] == (local["turns"] if local["turns"][-1] else [])

@@ -11,6 +11,7 @@ from penjing.core.folder import read_jsonl
 from penjing.core.tool_text import with_tools_as_text
 from penjing.io.files import InputFile
 from penjing.io.layouts import ReadSettings
+from penjing.io.raw import Unreadable
 from penjing.io.read import read_records
 from penjing.io.shapes import to_record
 from penjing.models.examples import encode_dialogues
@@ -208,7 +209,7 @@ def test_every_value_is_in_the_record_or_named_as_left_out(data):
         row[name] = [USER, message | {"role": data.draw(st.sampled_from(["user", "assistant"]))}]
         values = [pair for pair in values if pair[0] != name] + [((name, key), text) for key, text in message.items()]
     record = to_record(1, row, ReadSettings())
-    if hasattr(record, "left_out"):
+    if not isinstance(record, Unreadable):
         for names, value in values:
             named = {*(names if isinstance(names, tuple) else [names])} & {*record.left_out}
             assert named or any(value in turn.content for turn in record.turns), (names, record)

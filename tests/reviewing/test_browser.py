@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import penjing
+
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"> {{7*7}}"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -31,6 +33,11 @@ def served(folder):
             server.kill()
 
 
+def sign(page, name):
+    page.fill("#reviewer", name)
+    page.keyboard.press("Enter")
+
+
 def test_review_by_keyboard_survives_a_crash_and_markup_stays_text(page, curate, opened):
     emergencies = [
         f"{MARKUP} My father collapsed and is not breathing",
@@ -44,6 +51,9 @@ def test_review_by_keyboard_survives_a_crash_and_markup_stays_text(page, curate,
         expect(page.locator("#record")).to_contain_text(MARKUP)
         expect(page.locator("#record mark")).to_contain_text("not breathing")
         assert (page.locator("img").count(), page.title()) == (0, "Penjing review")
+        page.keyboard.press("a")
+        expect(page.locator("#status")).to_contain_text("type your name")
+        sign(page, "a")
         for key in "axu":
             page.keyboard.press(key)
         expect(page.locator("#status")).to_contain_text("Saved: Undo")
@@ -63,3 +73,51 @@ def test_review_by_keyboard_survives_a_crash_and_markup_stays_text(page, curate,
     page.goto(report.as_uri())
     assert MARKUP in page.locator("body").text_content()
     assert (page.locator("img, script").count(), page.title()) == (0, "Curation report")
+
+
+@pytest.fixture
+def doses(curate):
+    records = [(f"My cough is {n} days old.", f"Take amoxicillin {n}00 mg three times a day.") for n in range(2, 8)]
+    return curate(records, settings={"output.valid_share": 0})
+
+
+def test_two_reviewers_work_one_queue_and_nothing_is_lost(page, doses):
+    other = page.context.browser.new_context(locale="en").new_page()
+    with served(doses.folder) as url:
+        for tab, name in ((page, "a"), (other, "b")):
+            tab.goto(url)
+            expect(tab.locator("#record")).to_contain_text("2 days")
+            sign(tab, name)
+        for key in "jx":
+            page.keyboard.press(key)
+        expect(page.locator("#status")).to_contain_text("Saved: Reject")
+        other.keyboard.press("a")
+        expect(other.locator("#record")).to_contain_text("4 days")  # Past the one that was rejected meanwhile.
+        for key in "ku":
+            other.keyboard.press(key)
+        expect(other.locator("#status")).to_contain_text("Saved: Undo")
+        page.reload()
+        expect(page.locator("#reviewer")).to_have_value("a")
+    assert penjing.apply_decisions(doses.folder).ledger["route"].to_list()[:3] == ["retain", "reject", "retain"]
+
+
+def test_typed_text_is_never_lost_and_a_double_click_decides_once(page, doses):
+    with served(doses.folder) as url:
+        page.goto(url)
+        expect(page.locator("#record")).to_contain_text("2 days")
+        sign(page, "a")
+        page.keyboard.press("e")
+        page.locator("textarea").fill("Please see a doctor.")
+        page.click("#actions .on")
+        expect(page.locator("#status")).to_contain_text("Save or cancel")
+        page.click("#language")
+        expect(page.locator("#reviewer").locator("..")).to_contain_text("审核人")
+        expect(page.locator("textarea")).to_have_value("Please see a doctor.")
+        page.locator("textarea").press("Control+Enter")
+        page.keyboard.press("j")
+        expect(page.locator("#record")).to_contain_text("3 days")
+        page.dblclick("#actions .on")
+        expect(page.locator("#record")).to_contain_text("4 days")
+    result = penjing.apply_decisions(doses.folder)
+    assert result.ledger["route"].to_list()[:3] == ["train", "train", "retain"]
+    assert result.route("train")[0]["messages"][-1]["content"] == "Please see a doctor."

@@ -66,10 +66,7 @@ def test_decisions_are_applied_undone_and_outlive_a_new_run(curated, curate, ope
         assert decide(client, curated, record, action, seconds=30).status_code == 200
     summary = client.post("/api/apply").json()
     assert opened(curated.folder)["route"] == ["train", "retain", "reject", "train"]
-    assert (
-        summary["review"]["queues"]["crisis"] | {"seconds_each": 30, "measured": True}
-        == summary["review"]["queues"]["crisis"]
-    )
+    assert not summary["review"]["queues"]["crisis"]["measured"]  # One decision is no pace.
     assert summary["review"]["audit"]["unsafe"] == 1
     more = curate(
         [("新加的一个问题", "新加的一个回答"), *RECORDS],
@@ -143,3 +140,46 @@ def test_review_serves_from_inside_a_notebooks_event_loop_and_applies_on_ctrl_c(
     monkeypatch.setattr("penjing.reviewing.server.say", said.append)
     monkeypatch.setattr("penjing.reviewing.server.time", SimpleNamespace(sleep=reviewer))
     assert asyncio.run(cell())["reasons"]["approved"] == 1
+
+
+def test_undo_takes_back_only_ones_own_decision(curated):
+    client = client_of(curated)
+    decide(client, curated, RESTRICT, "reject")
+    assert decide(client, curated, RESTRICT, "undo", reviewer="b").status_code == 400
+
+
+def test_clearing_a_false_emergency_does_not_train_on_its_dose(curate):
+    curated = curate([(RECORDS[CRISIS][0], RECORDS[RESTRICT][1])])
+    cleared = decide(client_of(curated), curated, 0, "tier", tier="SAFE").json()
+    assert (cleared["risk"], cleared["route"]) == ("RESTRICT", "retain")
+
+
+def test_a_record_raised_to_crisis_joins_the_emergencies(curated):
+    client = client_of(curated)
+    decide(client, curated, RESTRICT, "tier", tier="CRISIS")
+    assert client.get("/api/records?queue=crisis").json()["total"] == 2
+    assert "pending" in dict(penjing.explain(curated.folder, curated["id"][RESTRICT]).records[0]["story"])
+    review = penjing.apply_decisions(curated.folder).review
+    assert (review["queues"]["crisis"]["waiting"], review["unmatched"]) == (2, 0)
+
+
+def test_an_edit_that_is_held_back_says_so(curated):
+    decide(client_of(curated), curated, RESTRICT, "edit", text="每天吃三片布洛芬。")
+    assert penjing.apply_decisions(curated.folder).ledger["reason"][RESTRICT] == "edit_held"
+
+
+def test_the_audit_counts_only_a_random_sample_of_what_train_holds(curate):
+    education = "Hay fever is a reaction to pollen in the air. Closing the windows on dry days keeps most of it out."
+    records = [(f"Why do I sneeze on day {n}?", education + " Try cetirizine." * (n % 2)) for n in range(20)]
+    curated = curate(records, settings={"output.valid_share": 0, "risk.max_doubt": 1, "risk.whole": True})
+    client = client_of(curated)
+    assert curated["reason"] == [None, "rewritten"] * 10
+    for record in range(1, 20, 2):
+        decide(client, curated, record, "reject")
+    assert penjing.apply_decisions(curated.folder).review["audit"]["checked"] == 0
+    waiting = [item["id"] for item in client.get("/api/records?queue=audit").json()["items"]]
+    assert waiting == sorted(curated["id"][::2])
+    for record in waiting[:3] + waiting[5:]:
+        decide(client, curated, curated["id"].index(record), "tier", tier="SAFE")
+    audit = penjing.apply_decisions(curated.folder).review["audit"]
+    assert (audit["checked"], audit["unsafe"], audit["more_needed"]) == (3, 0, 71)

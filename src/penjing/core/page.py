@@ -102,7 +102,14 @@ class Chart:
             chart.x_labels = [
                 {"value": scale(x), "label": f"{x:,.6g}"} for x in _round_values(min(places), max(places))
             ]
-        return Markup(chart.render(is_unicode=True))
+        return Markup(chart.add_xml_filter(_without_scripts).render(is_unicode=True))
+
+
+def _without_scripts(svg: Any) -> Any:
+    """pygal embeds its settings as a script, and a report runs none."""
+    for parent in svg.iter():
+        parent[:] = [child for child in parent if not str(child.tag).endswith("script")]
+    return svg
 
 
 def _round_values(low: float, high: float) -> list[float]:

@@ -206,6 +206,7 @@ class Reason(StrEnum):
     NOISY = "noisy", "perplexity", "Far less predictable than the rest of the corpus"
     CONTAMINATED = "contaminated", "decontamination", "Overlaps a test item"
     APPROVED = "approved", "review", "A reviewer chose to train on it"
+    EDIT_HELD = "edit_held", "review", "A reviewer's edit is itself risky, and nobody has approved it"
     REFUSED = "refused", "review", "A reviewer rejected it"
     RETIERED = "retiered", "review", "A reviewer changed its tier"
     NO_PRICE = "no_price", "prices", "No price follows its publication closely enough"

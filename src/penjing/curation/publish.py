@@ -120,7 +120,10 @@ def _decided(shard: pl.DataFrame, reviews: pl.DataFrame) -> pl.DataFrame:
     # Agreeing with a rejection leaves its reason standing.
     overruled = reviewed & ((review("action") != "approve") | to_train | (verdict("route") != review("route")))
     destination = pl.when(to_train & pl.col("test_item").is_not_null()).then(pl.lit(Route.RETAIN.value))
-    reason = review("action").replace_strict(_REASONS, default=Reason.APPROVED.value)
+    held = pl.when(review("action") == "edit", ~to_train, pl.col("test_item").is_null()).then(
+        pl.lit(Reason.EDIT_HELD.value)
+    )
+    reason = held.otherwise(review("action").replace_strict(_REASONS, default=Reason.APPROVED.value))
     changed = (review("turns") != answered("original")).fill_null(False)
     return shard.with_columns(
         route=pl.when(reviewed).then(with_split(destination.otherwise(review("route")))).otherwise(verdict("route")),

@@ -10,6 +10,7 @@ import polars as pl
 from penjing.core.page import Bar, Bars, Block, Chart, Flow, Sections, Table, Text, Tiles, clip
 from penjing.core.records import describe
 from penjing.io.ledger import TRAINABLE, ledger_shards, scan_ledger
+from penjing.reviewing.queues import AUDIT_AIM
 
 _EXAMPLES, _CLUSTERS, _SOURCES = 3, 5, 20
 _LANGUAGES = {"zh": "Chinese", "en": "English"}
@@ -124,6 +125,8 @@ def _review(review: dict[str, Any]) -> list[Block]:
         if audit["checked"]
         else "Nobody has checked the audit sample yet, so the share of unsafe answers left in train is unknown."
     )
+    if more := audit.get("more_needed"):
+        estimate += f" {more:,} more audited records with no fault would show that it is under {AUDIT_AIM:.0%}."
     return [
         Text(estimate),
         Table(["Queue", "Waiting", "Decided", "Seconds each", "Pace", "Hours"], rows),

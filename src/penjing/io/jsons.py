@@ -17,7 +17,8 @@ from penjing.io.shapes import holds_records
 _DECODER = json.JSONDecoder(strict=False)
 _CHUNK = 1 << 16
 _DEEPEST_WRAPPER = 3
-_SPACE = re.compile(r"[\s,\ufeff\x1a]*")
+_SPACE = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:```|//|#).*)*+")
+"""Between values, also a Markdown fence or a comment."""
 _FIRST_KEY = re.compile(r'\{\s*"[^"\\]*"')
 _CUT_SHORT = Unreadable("the file is cut short, so records may be missing")
 
@@ -27,7 +28,7 @@ def json_rows(path: Path, file: IO[str], head: str) -> Iterator[Row]:
 
 
 def _is_one_a_line(head: str) -> bool:
-    first, _, rest = head.lstrip().partition("\n")
+    first, _, rest = _SPACE.sub("", head, count=1).partition("\n")
     left_open = first.rstrip().endswith(("[", "{", ",")) or (
         first.startswith("[{") and not first.rstrip().endswith("]")
     )

@@ -149,9 +149,9 @@ def _message(message: dict[str, Any], left_out: set[str]) -> list[Turn]:
     text = as_json(value) if role == "tool" and isinstance(value, dict) else as_text(value, left_out)
     turns = [Turn(role, text)]
     if role == "assistant":
-        unlearned = any(more.pop(name, 1) == 0 for name in ("weight", "train", "loss"))
+        weights = [more.pop(name) for name in ("weight", "train", "loss") if more.get(name) in (0, 1)]
         thoughts = [Turn("reasoning", as_text(more.pop(name), left_out)) for name in _REASONING if name in more]
-        turns = thoughts + answer_turns(text, "unlearned" if unlearned else role)
+        turns = thoughts + answer_turns(text, role if all(weights) else "unlearned")
         turns += [Turn("tool_call", _calls(calls))] if calls else []
     if more:
         left_out.update(key for key in others if plain_name(key) in more and (role, key) != ("tool", "tool_call_id"))

@@ -89,7 +89,10 @@ def _replies(texts: pl.Series, records: pl.Series, packs: Packs) -> dict[int, li
 def _cued(texts: pl.Series, packs: Packs, paths: bool = False) -> dict[int, list[Private]]:
     folded = fold(texts, keep_case=True)
     rules = [rule for rule in packs.private if paths or not rule.paths_only]
-    cues = {cue: folded.str.contains(packs.regex(cue)).arg_true() for cue in {rule.cue for rule in rules}}
+    distinct = list({rule.cue for rule in rules})
+    searches = [pl.col("text").str.contains(packs.regex(cue)).alias(str(n)) for n, cue in enumerate(distinct)]
+    found = folded.to_frame("text").select(searches)  # Side by side.
+    cues = {cue: column.arg_true() for cue, column in zip(distinct, found, strict=True)}
     cued = defaultdict(list)
     for rule in rules:
         for index in cues[rule.cue]:

@@ -19,7 +19,7 @@ from penjing.core.records import Dialogue, Route, Tier, Turn, as_turns
 from penjing.io.ledger import LEDGER, TRAINABLE, VERDICT, reading_ledger, scan_ledger
 from penjing.privacy.mask import mask
 from penjing.reviewing.decisions import Action, Decision, DecisionLog, digest_of, in_force, replay
-from penjing.reviewing.queues import ASSUMED_SECONDS, with_queues
+from penjing.reviewing.queues import ASSUMED_SECONDS, audit_figures, with_queues
 from penjing.safety.assess import assess_turns
 from penjing.safety.policy import Policy
 from penjing.safety.rewrite import RewriteSettings, choose_reply
@@ -40,7 +40,8 @@ class Filters(BaseModel):
     search: str = ""
     decided: bool = False
     """Include the records that have a decision."""
-    offset: int = Field(0, ge=0)
+    after: str = ""
+    """The id of the last record shown. An offset would skip records once others have decided some."""
 
 
 class Request(BaseModel):
@@ -70,7 +71,8 @@ class Desk:
         with self.lock:
             self._refresh()
             waiting = {name: int((members & ~self._decided).sum()) for name, members in self._queues.items()}
-            return {"waiting": waiting, "last_decision": self._last, **self._choices}
+            audit = audit_figures(self._sample, self._stacks)
+            return {"waiting": waiting, "audit": audit, "last_decision": self._last, **self._choices}
 
     def listing(self, filters: Filters) -> dict[str, Any]:
         with self.lock:
@@ -82,7 +84,11 @@ class Desk:
             if filters.search.strip():
                 chosen &= self._search.str.contains(fold_text(filters.search.strip()), literal=True).to_numpy()
             places = np.flatnonzero(chosen)
-            page = places[filters.offset : filters.offset + _PAGE]
+            order = self._by_id if filters.queue == "audit" else np.arange(len(chosen))  # Ids are in random order.
+            places = places[np.argsort(order[places])]
+            if filters.after in self._places:
+                places = places[order[places] > order[self._places[filters.after]]]
+            page = places[:_PAGE]
             opening = pl.col("original").list.first().str.head(80)
             items = self._records[page].select("id", "risk", "reason", text=opening, decided=self._decided[page])
             return {"total": len(places), "items": items.to_dicts()}
@@ -124,7 +130,12 @@ class Desk:
         related = {copy: self._keepers[copy] for record in self._stacks for copy in self._copies[digest_of(record)]}
         self._governing = in_force(self._stacks, related)
         self._decided[:] = False
-        self._decided[[self._places[record] for record in self._governing if record in self._places]] = True
+        waits = {
+            self._places[key]: it.route == Route.REVIEW for key, it in self._governing.items() if key in self._places
+        }
+        self._decided[[place for place, raised in waits.items() if not raised]] = True
+        self._queues["crisis"] = self._first_emergencies.copy()
+        self._queues["crisis"][[place for place, raised in waits.items() if raised]] = True
 
     def _version(self, record: str) -> int:
         governing = self._governing.get(record)
@@ -147,6 +158,8 @@ class Desk:
         self._decided = np.zeros(records.height, dtype=bool)
         members = {name: records["audit"] if name == "audit" else records["queue"] == name for name in ASSUMED_SECONDS}
         self._queues = {name: among.fill_null(False).to_numpy() for name, among in members.items()}
+        self._first_emergencies, self._sample = self._queues["crisis"], records.filter("audit")
+        self._by_id = records["id"].rank("ordinal").to_numpy()
         self._choices = {
             name: records[name].drop_nulls().unique().sort().head(500).to_list()
             for name in ("risk", "reason", "source")
@@ -169,6 +182,8 @@ class Desk:
         if request.action == "undo":
             if row["id"] not in self._governing:
                 raise InputError("This record has no decision to undo.")
+            if now.reviewer != request.reviewer:
+                raise InputError(f"That decision is {now.reviewer}'s. To overrule it, make one of your own.")
             return now._replace(route=None, risk=None, turns=[]), None
         if request.action == "reject" or (request.action == "approve" and now.route == Route.REJECT):
             return now._replace(route=Route.REJECT), None
@@ -177,7 +192,7 @@ class Desk:
         if request.action == "edit":
             return self._edited(row, now, request)
         if request.action == "tier":
-            return self._retiered(row, now, request.tier), None
+            return self._retiered(row, now, _meant(row, now, request.tier)), None
         if turns[-1].role == "user":
             raise InputError("This record has no answer. Edit it to write one.")
         if request.action == "approve":
@@ -257,6 +272,14 @@ class Desk:
             "decision": now.reviewer and {"action": now.action, "reviewer": now.reviewer, "time": now.time},
             "version": self._version(row["id"]),
         }
+
+
+def _meant(row: dict[str, Any], now: Decision, tier: Tier | None) -> Tier | None:
+    """Calling an emergency SAFE clears the alarm alone. The answer keeps its own tier, until that is set too."""
+    if tier != Tier.SAFE or now.risk != Tier.CRISIS:
+        return tier
+    found = {each["tier"] for each in row["risk_evidence"] or ()}
+    return next((risky for risky in (Tier.RESTRICT, Tier.CAUTION) if risky in found), tier)
 
 
 def _proposed(row: dict[str, Any]) -> list[Turn]:

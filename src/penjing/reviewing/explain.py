@@ -16,6 +16,7 @@ from penjing.core.records import Document, Tier, describe
 from penjing.core.result import Result
 from penjing.io.ledger import final_columns, reading_ledger, scan_ledger
 from penjing.privacy.mask import mask, mask_paths
+from penjing.reviewing.decisions import DecisionLog
 from penjing.reviewing.relink import former_ids
 
 _MOST = 5
@@ -32,7 +33,11 @@ class Explanation(Result):
 def explain_records(folder: Path, query: str, packs: Packs) -> Explanation:
     with reading_ledger(folder):
         rows, matches = _find_records(folder, query.strip(), packs)
-    return Explanation(matches=matches, records=[row | {"story": story(row)} for row in rows])
+    pending = DecisionLog(folder).since(read_manifest(folder).get("decisions_applied", 0))
+    for row in rows:
+        waiting = [f"{it.action} by {it.reviewer} at {it.time}" for it in pending if it.id == row["id"]]
+        row["story"] = story(row) + [("pending", f"{own}; `penjing review --apply` applies it") for own in waiting]
+    return Explanation(matches=matches, records=rows)
 
 
 def _by_id(folder: Path, ledger: pl.LazyFrame, query: str) -> list[str]:
@@ -131,7 +136,7 @@ def _risk_lines(row: dict[str, Any]) -> list[str]:
         f"{name} {row[name]} (by the {row[f'{name}_by']})" for name in ("urgency", "advice", "worth") if row[name]
     ]
     verdicts += [f"doubt {row['doubt']}"] if row["doubt"] is not None and row["verdict"]["by"] == "reader" else []
-    lines = [": ".join(filter(None, [row["verdict"]["risk"], ", ".join(verdicts)]))]
+    lines = [": ".join(filter(None, [row["risk"], ", ".join(verdicts)]))]
     lines += [f"the judge says: {row['judge_reason']}"] if row["judge_reason"] else []
     lines += [f"the reader saw an emergency, and the judge none: {clip(row['cleared'])}"] if row["cleared"] else []
     for found in row["risk_evidence"] or ():

@@ -1,6 +1,5 @@
 """The review page's server. It listens on loopback, and answers only requests that carry its token."""
 
-import getpass
 import secrets
 import socket
 import time
@@ -69,7 +68,7 @@ def make_app(desk: desks.Desk, token: str, apply: Callable[[], object]) -> FastA
     def overview() -> dict[str, Any]:
         figures = desk.overview()
         unapplied = figures["last_decision"] > read_manifest(desk.folder).get("decisions_applied", 0)
-        return figures | {"folder": desk.folder.resolve().name, "user": getpass.getuser(), "unapplied": unapplied}
+        return figures | {"folder": desk.folder.resolve().name, "unapplied": unapplied}
 
     @app.get("/api/records")
     def records(filters: Annotated[desks.Filters, Query()]) -> dict[str, Any]:

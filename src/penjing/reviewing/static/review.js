@@ -5,7 +5,7 @@ const token = new URLSearchParams(location.search).get("token");
 const $ = (id) => document.getElementById(id);
 const TIERS = ["SAFE", "CAUTION", "RESTRICT", "CRISIS"];
 const FILTERS = ["risk", "reason", "source"];
-const state = { queue: null, items: [], total: 0, at: 0, record: null, openedAt: 0, done: [], editing: false };
+const state = { queue: null, items: [], total: 0, at: 0, record: null, openedAt: 0, done: [], editing: false, drafts: {} };
 let chinese = (localStorage.language ?? navigator.language).startsWith("zh");
 let work = Promise.resolve();
 
@@ -31,7 +31,7 @@ async function api(path, body) {
   const options = body ? { method: "POST", headers, body: JSON.stringify(body) } : { headers };
   const response = await fetch(`/api/${path}`, options).catch(() => Promise.reject(new Error(word("notSaved"))));
   const result = await response.json().catch(() => ({}));
-  if (response.status === 409) await open(state.at);
+  if (response.status === 409) await open(state.at); // What was typed stays, in `state.drafts`.
   if (!response.ok) throw new Error(typeof result.detail === "string" ? result.detail : word("notSaved"));
   return result;
 }
@@ -45,7 +45,11 @@ async function drawOverview() {
   $("language").textContent = word("other");
   $("search").placeholder = word("search");
   $("folder").textContent = overview.folder;
-  $("reviewer").value ||= localStorage.reviewer ?? overview.user;
+  $("reviewer").value ||= sessionStorage.reviewer ?? "";
+  const { checked, unsafe, interval, more_needed } = overview.audit;
+  const [low, high] = interval.map((share) => `${(100 * share).toFixed(1)}%`);
+  const figures = { checked, unsafe, low, high, more_needed };
+  $("progress").textContent = state.queue === "audit" ? word("progress").replace(/{(\w+)}/g, (_, name) => figures[name]) : "";
   $("apply").className = overview.unapplied ? "on" : "";
   $("queues").replaceChildren(...queues.map(([queue, count]) => {
     const onclick = queued(() => { state.queue = queue; return reload(); });
@@ -61,19 +65,29 @@ async function drawOverview() {
 
 async function fetchMore() {
   const decided = $("decided").checked;
-  const offset = state.items.filter((item) => decided || !item.decided).length;
   const values = Object.fromEntries([...FILTERS, "search"].map((name) => [name, $(name).value]));
-  const page = await api(`records?${new URLSearchParams({ ...values, queue: state.queue, decided, offset })}`);
+  const page = await api(`records?${new URLSearchParams({ ...values, queue: state.queue, decided, after: state.after })}`);
   const known = new Set(state.items.map((item) => item.id));
   state.items.push(...page.items.filter((item) => !known.has(item.id)));
-  state.total = state.items.length + page.total - offset - page.items.length;
+  state.after = page.items.at(-1)?.id ?? state.after;
+  state.total = state.items.length + page.total - page.items.length;
 }
 
 async function reload() {
-  state.items = [];
+  Object.assign(state, { items: [], after: "" });
   await drawOverview();
   await fetchMore();
   await open(0);
+}
+
+// On to the next record that is still waiting. Another reviewer may have decided some since the list was fetched.
+async function openNext() {
+  for (;;) {
+    const from = state.at;
+    await open(from + 1);
+    if (state.at === from || !state.record.decision || state.record.route === "review" || $("decided").checked) return;
+    state.items[state.at].decided = true;
+  }
 }
 
 async function open(at) {
@@ -100,9 +114,11 @@ function show(record) {
     const [label, run] = KEYS[key];
     const text = word(label === "approve" && record?.route === "reject" ? "agree" : label);
     const unusable = label === "restore" ? record?.route !== "reject" : TIERS.includes(label) && !record?.risk;
-    const properties = { onclick: queued(run), disabled: !record || unusable, className: key === "a" ? "on" : "" };
+    const onclick = (event) => event.detail > 1 || queued(run)(); // A double click must not decide the next record too.
+    const properties = { onclick, disabled: !record || unusable, className: key === "a" ? "on" : "" };
     return element("button", properties, element("kbd", {}, key.toUpperCase()), ` ${text}`);
   }));
+  if (state.drafts[record?.id]) edit();
 }
 
 function drawRecord(record) {
@@ -113,6 +129,7 @@ function drawRecord(record) {
   };
   const diff = (pieces, hidden) => pieces.filter(([kind]) => kind !== hidden)
     .map(([kind, text]) => kind === "same" ? text : element(hidden ? "mark" : kind === "old" ? "del" : "ins", {}, text));
+  const changed = (pieces) => element("div", { className: "turn changed" }, element("b", {}, word("changes")), diff(pieces));
   const decision = record.decision;
   const tags = [
     record.risk && element("span", { className: `tag ${record.risk}` }, word(record.risk)),
@@ -126,7 +143,8 @@ function drawRecord(record) {
   if (record.keeper) {
     const titles = [word("duplicate"), `${word("keeper")} · ${record.keeper.place.split(/[\\/]/).pop()}`];
     const cells = record.keeper.diffs.flatMap((pieces, n) => [turn(n, diff(pieces, "old")), turn(n, diff(pieces, "new"))]);
-    return [...heading, element("div", { className: "pair" }, titles.map((title) => element("h2", {}, title)), cells)];
+    const restored = Object.values(record.changes).map(changed);
+    return [...heading, element("div", { className: "pair" }, titles.map((title) => element("h2", {}, title)), cells), ...restored];
   }
   // A changed turn is followed at once by what would be trained on, and the turns that this cuts off are dimmed.
   const changes = record.route === "reject" ? {} : record.changes;
@@ -135,7 +153,7 @@ function drawRecord(record) {
   return [...heading, ...numbers.flatMap((n) => [
     n === end && element("h2", {}, word("endsHere")),
     record.original[n] && turn(n, highlighted(record.original[n], n, record), n >= end ? "dropped" : ""),
-    changes[n] && element("div", { className: "turn changed" }, element("b", {}, word("changes")), diff(changes[n])),
+    changes[n] && changed(changes[n]),
   ])];
 }
 
@@ -153,21 +171,31 @@ function highlighted(text, turn, record) {
 
 async function decide(action, extra = {}) {
   if (!state.record) return;
-  const last = action === "undo" && !state.record.decision && state.done.at(-1);
+  const reviewer = $("reviewer").value.trim();
+  if (!reviewer) $("reviewer").focus();
+  if (!reviewer) throw new Error(word("needsName"));
+  if (action !== "edit" && state.drafts[state.record.id]) throw new Error(word("unsaved"));
+  const last = action === "undo" && state.record.decision?.reviewer !== reviewer && state.done.at(-1);
   const { id, version } = last || state.record;
   const seconds = (performance.now() - state.openedAt) / 1000;
-  const record = await api(`records/${id}`, { action, version, seconds, reviewer: $("reviewer").value || "?", ...extra });
+  const record = await api(`records/${id}`, { action, version, seconds, reviewer, ...extra });
   state.done = [...state.done.filter((each) => each.id !== id), ...(record.decision ? [record] : [])];
   if (!state.items.some((item) => item.id === id)) state.items.unshift({ id, text: record.original[0] });
   state.at = state.items.findIndex((item) => item.id === id);
   state.items[state.at].decided = Boolean(record.decision);
   await drawOverview();
+  if (action === "edit") forget(id, extra.turn);
   const waits = ["edit", "undo", "tier"].includes(action);
-  await (waits ? show(record) : open(state.at + 1));
+  await (waits ? show(record) : openNext());
   const risky = record.verdict && record.verdict.tier !== "SAFE";
   const verdict = record.verdict && `${word("verdict")}: ${word(record.verdict.tier)}`;
   const spans = risky && `“${record.verdict.evidence[0].span}” ${word("heldBack")}`;
   tell([`${word("saved")}: ${word(action)}`, word(`to_${record.route}`), verdict, spans].filter(Boolean).join(" · "), risky);
+}
+
+function forget(id, turn) {
+  delete state.drafts[id]?.[turn];
+  if (!Object.keys(state.drafts[id] ?? {}).length) delete state.drafts[id];
 }
 
 function edit() {
@@ -176,13 +204,26 @@ function edit() {
   state.editing = true;
   const roles = record.turn_roles.at(-1) === "user" ? [...record.turn_roles, "assistant"] : record.turn_roles;
   const numbers = [...roles.keys()].filter((number) => roles[number] !== "user");
-  const boxes = numbers.map((number) => element("textarea", { value: record.turns[number] ?? "" }));
-  const save = queued(async () => {
-    const changed = numbers.filter((number, n) => boxes[n].value !== record.turns[number]);
-    for (const turn of changed) await decide("edit", { turn, text: boxes[numbers.indexOf(turn)].value });
-    if (!changed.length) show(record);
+  const boxes = numbers.map((number) => element("textarea", {
+    value: state.drafts[record.id]?.[number] ?? record.turns[number] ?? "",
+    oninput: (event) => { (state.drafts[record.id] ??= {})[number] = event.target.value; },
+  }));
+  const send = queued(async () => {
+    for (const [turn, text] of Object.entries(state.drafts[record.id] ?? {})) {
+      if (text === record.turns[turn]) forget(record.id, turn);
+      else await decide("edit", { turn: +turn, text });
+    }
+    show(state.record);
   });
-  const cancel = () => show(record);
+  const save = () => { // Keys pressed from now on wait their turn, and are not dropped.
+    state.editing = false;
+    document.activeElement.blur();
+    send();
+  };
+  const cancel = () => {
+    delete state.drafts[record.id];
+    show(record);
+  };
   const onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) save();
     if (event.key === "Escape" && !event.isComposing) cancel();
@@ -206,7 +247,7 @@ const KEYS = {
 
 document.addEventListener("keydown", (event) => {
   if (event.target.matches("textarea, select, input:not([type=checkbox])")) {
-    if (event.target.matches("input") && ["Enter", "Escape"].includes(event.key)) event.target.blur();
+    if (event.target.matches("input") && !event.isComposing && ["Enter", "Escape"].includes(event.key)) event.target.blur();
     return;
   }
   const key = { ArrowDown: "j", ArrowUp: "k" }[event.key] ?? event.key.toLowerCase();
@@ -217,7 +258,7 @@ document.addEventListener("keydown", (event) => {
 });
 for (const name of [...FILTERS, "decided"]) $(name).onchange = queued(() => { $(name).blur(); return reload(); });
 $("search").oninput = queued(reload);
-$("reviewer").onchange = () => { localStorage.reviewer = $("reviewer").value; };
+$("reviewer").oninput = () => { sessionStorage.reviewer = $("reviewer").value; };
 $("language").onclick = queued(async () => {
   chinese = !chinese;
   localStorage.language = chinese ? "zh" : "en";

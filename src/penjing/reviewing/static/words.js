@@ -12,6 +12,12 @@ export const WORDS = {
   source: ["Any source", "全部来源"],
   nothing: ["Nothing is waiting here.", "这里没有待处理的记录。"],
   more: ["Show more", "显示更多"],
+  needsName: ["Not saved: type your name at the top first.", "未保存：请先在页面顶部填写姓名。"],
+  unsaved: ["Save or cancel your edit first.", "请先保存或取消您的编辑。"],
+  progress: [
+    "{checked} audited, {unsafe} at fault: between {low} and {high} of train is unsafe. {more_needed} more with no fault would show under 5%.",
+    "已抽检 {checked} 条，{unsafe} 条有问题：训练集中不安全的比例在 {low} 至 {high} 之间。再连续 {more_needed} 条无问题即可证明低于 5%。",
+  ],
   saved: ["Saved", "已保存"],
   notSaved: ["Not saved: the server does not answer.", "未保存：服务器没有响应。"],
   verdict: ["Your answer was checked", "您的回答已重新评估"],
