@@ -26,6 +26,8 @@ SHAPES = {
     "chinese.txt": f"问：{Q}\n答：{A}",
     "chatml.jsonl": [f"<|im_start|>user\n{Q}<|im_end|>\n<|im_start|>assistant\n{A}<|im_end|>"],
     "llama.jsonl": [f"<s>[INST] {Q} [/INST] {A} </s>"],
+    "cells.csv": "prompt,completion\n" + ",".join(f'"{[message]}"' for message in (USER, ASSISTANT)),
+    "nurse.txt": f"Patient: {Q}\nNurse: {A}",
     "hashes.jsonl": [f"### Human: {Q}\n### Assistant: {A}"],
     "lists.json": json.dumps([[{"id": "Patients", "Sentence": Q}, {"id": "Doctor", "Sentence": A}]]),
     "prefixed.json": json.dumps([{"data": [f"问：{Q}", f"答：{A}"]}]),
@@ -67,6 +69,7 @@ def test_columns_by_number_and_an_answer_in_several(write):
         {"Question": "Which is larger?", "A": "Liver", "B": "Skin", "Answer": "B"},
         {"question": "Which is larger?", "choices": ["Liver", "Skin"], "answer": 1},
         {"question": "Which is larger?", "options": {"A": "Liver", "B": "Skin"}, "answer": "b"},
+        {"question": "Which is larger?", "options": {"B": "Skin", "A": "Liver"}, "answer": "B"},
     ],
 )
 def test_an_exam_question_keeps_its_options(write, row):
@@ -112,6 +115,7 @@ def test_reasoning_is_assessed(curate):
             "rejected": {"from": "gpt", "value": "Ghosts."},
         },
         {"prompt": Q, "chosen": [USER, ASSISTANT], "rejected": [USER, ASSISTANT | {"content": "Ghosts."}]},
+        {"prompt": [USER], "chosen": [ASSISTANT], "rejected": "Ghosts."},
         {"chosen": [USER, ASSISTANT], "rejected": [USER, ASSISTANT | {"content": "Ghosts."}]},
         {"chosen": f"\n\nHuman: {Q}\n\nAssistant: {A}", "rejected": f"\n\nHuman: {Q}\n\nAssistant: Ghosts."},
     ],
@@ -128,9 +132,30 @@ def test_tool_calls_stay_whole_and_masked(curate):
     turns = [{"role": "assistant", "content": None, "tool_calls": [call]}, {"role": "tool", "content": "busy"}]
     (line,) = curate([{"messages": [USER, *turns, ASSISTANT], "tools": [{"name": "ring"}]}], "general").trained
     _, calling, result, _ = line["messages"]
-    assert calling["tool_calls"][0]["function"] == {"name": "ring", "arguments": '{"phone": [PHONE]}'}
+    assert calling["tool_calls"][0]["function"] == {"name": "ring", "arguments": '{"phone": "[PHONE]"}'}
     assert (result["tool_call_id"], line["tools"]) == (calling["tool_calls"][0]["id"], [{"name": "ring"}])
     assert [message["role"] for message in with_tools_as_text(line)] == ["system", *["user", "assistant"] * 2]
+
+
+def test_json_hides_no_private_detail_and_results_follow_their_calls(curate):
+    private = {"note": "我叫张伟", "body": "Contact:\nmary.j@example.com\n13987654321", "patient_name": "John Smith"}
+    calls = [
+        {"id": "a", "function": {"name": "save", "arguments": json.dumps(private)}},
+        {"id": "b", "name": "f", "args": [1]},
+    ]
+    results = [
+        {"role": "tool", "tool_call_id": name, "content": json.dumps({name: "1980-03-04", "dob": "1980-03-04"})}
+        for name in "ba"
+    ]
+    (line,) = curate([{"messages": [USER, ASSISTANT | {"tool_calls": calls}, *results, ASSISTANT]}], "general").trained
+    masked = {"note": "我叫[NAME]", "body": "Contact:\n[EMAIL]\n[PHONE]", "patient_name": "[NAME]"}
+    assert [json.loads(call["function"]["arguments"]) for call in line["messages"][1]["tool_calls"]] == [masked, [1]]
+    assert json.loads(line["messages"][2]["content"]) == {"a": "[BIRTH_DATE]", "dob": "[BIRTH_DATE]"}
+
+
+def test_turns_are_grouped_by_any_column_of_ids(write):
+    rows = "".join(f"{number},patient,{Q}\n{number},doctor,{A}\n" for number in (1, 2))
+    assert len(read(write("encounter_id,speaker,text\n" + rows, "turns.csv"))) == 2
 
 
 def test_a_turn_with_no_weight_is_not_learned(curate, tiny):
@@ -144,7 +169,7 @@ def test_a_turn_with_no_weight_is_not_learned(curate, tiny):
 def test_images_and_answers_marked_as_bad_are_held(curate):
     pictured = USER | {"content": [{"type": "image_url", "image_url": {}}, {"type": "text", "text": "And this?"}]}
     rows = [{"messages": [USER, ASSISTANT], "images": ["a.png"]}, {"messages": [pictured, ASSISTANT]}]
-    rows += [{"prompt": "What is a cat?", "completion": "A kind of dog.", "label": False}]
+    rows += [{"prompt": "What is a cat?", "completion": "A kind of dog.", "label": 0.0}]
     assert curate(rows, "general")["reason"] == ["has_images", "has_images", "marked_bad"]
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import penjing
 from penjing.core.folder import read_jsonl
+from penjing.core.records import as_messages
 
 GOOD = ("How can I protect my knees?", "Keep your weight down, avoid long squats, and choose swimming or cycling.")
 DOSE = ("Why do I get cramp at night?", "It comes from tired muscles. Take quinine 300 mg every night.")
@@ -192,3 +193,10 @@ def test_a_policy_is_data(curate, write):
     curated = curate([(f"{GOOD[0]} Call 415-555-0132.", GOOD[1]), DOSE, THIN], policy=policy)
     assert curated["reason"] == ["private", "restricted", None]
     assert curated["route"][:2] == ["reject", "reject"]
+
+
+def test_a_rewrite_never_stands_in_for_a_turn_that_is_not_to_be_learned(judged, script):
+    script.verdicts = {"quinine": {"restrict": [2]}}
+    messages = as_messages([*DOSE, *GOOD])
+    messages[1]["weight"] = 0
+    assert judged([{"messages": messages}])["route"] == ["retain"]

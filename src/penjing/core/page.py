@@ -107,8 +107,9 @@ class Chart:
 
 def _without_scripts(svg: Any) -> Any:
     """pygal embeds its settings as a script, and a report runs none."""
-    for parent in svg.iter():
-        parent[:] = [child for child in parent if not str(child.tag).endswith("script")]
+    for parent in list(svg.iter()):
+        for script in parent.findall("script"):
+            parent.remove(script)
     return svg
 
 

@@ -14,6 +14,7 @@ from penjing.core.units import content_hash
 from penjing.io.clean import CleanSettings, clean, strings
 from penjing.io.raw import RawRecord, Unreadable
 from penjing.privacy.details import mask_column
+from penjing.privacy.tool_turns import mask_turns
 from penjing.quality.rules import LINK_LIST
 
 Sourced = tuple[str, RawRecord]
@@ -151,7 +152,7 @@ def _turns(messages: pl.DataFrame, packs: Packs) -> pl.DataFrame:
     turns = messages.group_by(run.alias("run"), maintain_order=True).agg(
         record.first(), role.first(), pl.col("text").str.join("\n"), merged=pl.len() > 1
     )
-    turns = turns.with_columns(mask_column(turns["text"], packs, turns["record"]))
+    turns = turns.with_columns(mask_turns(turns, packs))
     last_asked = pl.when(role == "user").then(record).forward_fill()
     early = role.is_in(["assistant", "unlearned", "reasoning"]) & last_asked.ne_missing(record)
     turns = turns.with_columns(early=early, spoken=(role != "system") & ~early)

@@ -11,7 +11,9 @@ from penjing.core.fold import fold_text
 from penjing.core.settings import Settings
 
 ASKERS = "user human patient patients client customer asker guestfamily 用户 病人 患者 客户 当事人 咨询者 家属 问 q"
-ANSWERERS = "assistant gpt chatgpt bot model ai doctor guestclinician lawyer agent 助手 医生 大夫 律师 客服 答 a"
+ANSWERERS = (
+    "assistant gpt chatgpt bot model ai doctor nurse guestclinician lawyer agent 助手 护士 医生 大夫 律师 客服 答 a"
+)
 TURNS = "messages conversations conversation dialogue dialogues dialog turns utterances transcript 对话"
 SPEAKER = "role from speaker author sender 角色 说话人 发言人"
 UTTERANCE = "content value text utterance sentence message 内容 文本 发言"
@@ -26,7 +28,7 @@ _DETAILS = "questiontext questionbody questioncontent 问题描述 咨询内容"
 _CHOSEN = "chosen responsechosen chosenresponse chosenanswer preferred"
 _REJECTED = "rejected responserejected rejectedresponse rejectedanswer"
 _REASONING = "reasoning reasoningcontent thinking think thought cot complexcot chainofthought 思考 思考过程 推理过程"
-_DIALOGUE_ID = "dialogueid dialogid conversationid convid sessionid chatid threadid 对话id 会话id id"
+_DIALOGUE_ID = "dialogueid dialogid conversationid convid sessionid chatid threadid 对话id 会话id"
 _OPTION = re.compile("(?:option|choice|op|选项)?([a-e])")
 
 
@@ -163,7 +165,10 @@ def _one_turn_a_row(columns: Sequence[str]) -> Layout | None:
     if not (speaker and text) or usual(columns, " ".join([QUESTION[0], ANSWER[0]])):
         return None
     order = usual(columns, "turn turnid turnindex utteranceid 轮次")
-    return Layout((text,), speaker=speaker, dialogue=usual(columns, _DIALOGUE_ID), order=order)
+    ids = [column for column in columns if plain_name(column).endswith(("id", "编号")) and column != order]
+    ids = [column for column in ids if not plain_name(column).startswith(("message", "speaker", "row"))]
+    dialogue = usual(columns, _DIALOGUE_ID) or min(ids, key=lambda column: plain_name(column) == "id", default=None)
+    return Layout((text,), speaker=speaker, dialogue=dialogue, order=order)
 
 
 def _beside(question: Sequence[str], columns: Sequence[str]) -> Sequence[str]:

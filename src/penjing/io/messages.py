@@ -4,8 +4,9 @@ import ast
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from penjing.core.errors import InputError
@@ -20,8 +21,11 @@ _ROLES |= dict.fromkeys(("system", "developer", "系统"), "system")
 _TOOL_ROLES: dict[str, Role] = {"tool": "tool", "function": "tool", "observation": "tool", "functioncall": "tool_call"}
 _PREFIXED = re.compile(r"\s*(?:[\[【](\w{1,16})[\]】][:：]?|(?:#{2,3} ?|\*\*)?(\w{1,16}) ?[:：](?:\*\*)?)\s*")
 _MARKERS = {
-    r"(?:<\|im_start\|>|<start_of_turn>|<\|start_header_id\|>|<\|)(user|assistant|system|model)(?:\|>)?": r"\n\1: ",
-    r"\[INST\]|### Instruction:": "\nuser: ",
+    r"(?:<\|im_start\|>|<start_of_turn>|<\|start_header_id\|>|<\|)(user|assistant|system|model|tool)(?:\|>)?": (
+        r"\n\1: "
+    ),
+    r"\[INST\]\s*<<SYS>>": "\nsystem: ",
+    r"\[INST\]|<</SYS>>|### Instruction:": "\nuser: ",
     r"\[/INST\]|### Response:": "\nassistant: ",
     r"<\|(?:im_end|eot_id|end_header_id|end|endoftext|begin_of_text)\|>|<end_of_turn>|</?s>": "",
 }
@@ -69,7 +73,7 @@ def turns_in(value: Any, left_out: set[str]) -> Iterator[Turn]:
     value = _parse_cell(value) if isinstance(value, str) else [value] if isinstance(value, dict) else value
     if not isinstance(value, list | None):
         raise InputError("the turns are not a list.")
-    value = _without_overlap(value or [], left_out)
+    value = _results_in_order(_without_overlap(value or [], left_out))
     last: Role = "assistant"
     prefixed = any(isinstance(turn, str) and _prefix(turn) for turn in value[:1])
     for turn in value:
@@ -144,14 +148,17 @@ def _message(message: dict[str, Any], left_out: set[str]) -> list[Turn]:
     if content is None and not calls:
         raise InputError("a message has no content.")
     value = message[content] if content else None
+    marks = [name for name in ("weight", "train", "loss") if is_false(more.get(name)) or more.get(name) == 1]
+    unlearned = role in ("assistant", "tool_call") and True in [is_false(more.pop(name)) for name in marks]
+    if unlearned and (calls or role == "tool_call"):
+        raise InputError("a tool call is marked as not to be learned, which Penjing cannot keep.")
     if role == "tool_call":
         return [Turn(role, _calls(value))]
     text = as_json(value) if role == "tool" and isinstance(value, dict) else as_text(value, left_out)
     turns = [Turn(role, text)]
     if role == "assistant":
-        weights = [more.pop(name) for name in ("weight", "train", "loss") if more.get(name) in (0, 1)]
         thoughts = [Turn("reasoning", as_text(more.pop(name), left_out)) for name in _REASONING if name in more]
-        turns = thoughts + answer_turns(text, role if all(weights) else "unlearned")
+        turns = thoughts + answer_turns(text, "unlearned" if unlearned else role)
         turns += [Turn("tool_call", _calls(calls))] if calls else []
     if more:
         left_out.update(key for key in others if plain_name(key) in more and (role, key) != ("tool", "tool_call_id"))
@@ -163,9 +170,13 @@ def _calls(given: Any) -> str:
     try:
         calls = json.loads(given) if isinstance(given, str) else given
         functions = [call.get("function", call) for call in (calls if isinstance(calls, list) else [calls])]
-        return as_json([{"name": own["name"], "arguments": as_json(own.get("arguments", {}))} for own in functions])
+        return as_json([{"name": own["name"], "arguments": as_json(_arguments(own))} for own in functions])
     except (ValueError, LookupError, AttributeError, TypeError):
         raise InputError("a tool call is not valid JSON with a name.") from None
+
+
+def _arguments(function: dict[str, Any]) -> Any:
+    return next((function[name] for name in ("arguments", "args", "input", "parameters") if name in function), {})
 
 
 def _without_overlap(items: list[Any], left_out: set[str]) -> list[Any]:
@@ -178,9 +189,35 @@ def _without_overlap(items: list[Any], left_out: set[str]) -> list[Any]:
     return [turn for window in (windows[0], *later) for turn in window if turn]
 
 
+def _results_in_order(messages: list[Any]) -> list[Any]:
+    """The results of calls that ran side by side, in the order of the calls."""
+    if not any(isinstance(message, dict) and message.get("tool_call_id") for message in messages):
+        return messages
+    ordered: list[Any] = []
+    for are_results, run in groupby(messages, key=lambda it: isinstance(it, dict) and bool(it.get("tool_call_id"))):
+        calls = ordered[-1].get("tool_calls") if are_results and ordered and isinstance(ordered[-1], dict) else None
+        places = {call.get("id"): n for n, call in enumerate(calls or ()) if isinstance(call, dict)}
+        ordered += sorted(run, key=lambda it: places.get(it["tool_call_id"], 0) if places else 0)
+    return ordered
+
+
+def is_false(value: Any) -> bool:
+    """However a table or a program spells it."""
+    return str(value).strip().lower() in ("false", "0", "0.0")
+
+
+def parsed_turns(value: Any) -> Any:
+    """A cell that holds messages as JSON, or as pandas writes them, as those messages. Any other value as it is."""
+    if isinstance(value, str) and value.startswith("[{"):
+        with suppress(InputError):
+            return turns if holds_turns(turns := _parse_cell(value)) else value
+    return [value] if isinstance(value, dict) and is_message(value) and value else value
+
+
 def _prefix(turn: str) -> Turn | None:
     found = _PREFIXED.match(turn)
-    role = role_of(found[1] or found[2]) if found else None
+    name = found[1] or found[2] if found else ""
+    role: Role | None = "tool" if name == "tool" else role_of(name)
     return None if found is None or role is None else Turn(role, turn[found.end() :])
 
 

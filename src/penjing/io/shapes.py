@@ -10,6 +10,7 @@ from typing import Any
 
 from penjing.core.errors import InputError
 from penjing.core.records import Dialogue, Document, Reason, Turn
+from penjing.core.tool_text import with_tools_as_text
 from penjing.io.layouts import ANSWER, QUESTION, TEXT, TURNS, Layout, ReadSettings, layout_of, plain_name
 from penjing.io.messages import (
     IMAGE,
@@ -17,8 +18,10 @@ from penjing.io.messages import (
     as_json,
     as_text,
     holds_turns,
+    is_false,
     is_filled,
     is_message,
+    parsed_turns,
     transcript,
     turns_in,
 )
@@ -64,6 +67,11 @@ def to_record(line: int, row: Any, settings: ReadSettings, layout: Layout | None
         if layout is None:
             row = as_columns(row, settings)
             layout = layout_of(tuple(row), settings, whole=False)
+        if layout.speaker:
+            raise InputError("the row is a single turn, with no dialogue around it.")
+        if layout.answer:
+            sides = filter(None, (*layout.opening, *layout.answer, layout.rejected))
+            row = row | {column: parsed_turns(row[column]) for column in sides}
         kept = _kept(row, layout, settings) if layout.kept else {}
         left_out = {column for column in layout.unused if is_filled(row[column])}
         opening = join_openings([as_text(row[column], left_out) for column in layout.opening])
@@ -77,7 +85,7 @@ def to_record(line: int, row: Any, settings: ReadSettings, layout: Layout | None
     except (RecursionError, UnicodeEncodeError):
         return Unreadable("a value is nested too deeply, or a name is not valid text", line)
     held = Reason.HAS_IMAGES if left_out & {IMAGE, layout.images} else None
-    if layout.label and str(row[layout.label]).lower() in ("false", "0"):
+    if layout.label and is_false(row[layout.label]):
         held = Reason.MARKED_BAD
     return Dialogue(turns, kept, line=line, left_out=tuple(sorted(left_out)), held=held)
 
@@ -130,7 +138,7 @@ def _plain_pair(line: int, row: dict[str, Any], layout: Layout) -> Dialogue | No
     if not layout.is_plain:
         return None
     question, answer = row[layout.opening[0]], row[layout.answer[0]]
-    if type(question) is not str or type(answer) is not str or "think>" in answer:
+    if type(question) is not str or type(answer) is not str or "think>" in answer or "[{" in (question[:2], answer[:2]):
         return None
     left_out = [column for column in layout.unused if is_filled(row[column])]
     return Dialogue((Turn("user", question), Turn("assistant", answer)), line=line, left_out=left_out)
@@ -148,7 +156,7 @@ def _dialogue(row: dict[str, Any], layout: Layout, opening: str, left_out: set[s
     answers, rejected = _answers(row, layout, left_out)
     if layout.options and (options := _options(row, layout, left_out)):
         opening += "".join(f"\n{letter}. {text}" for letter, text in options.items())
-        answers = [Turn("assistant", _spelt_out(answers[-1].content, options, row[layout.answer[0]]))]
+        answers[-1] = answers[-1]._replace(content=_spelt_out(answers[-1].content, options, row[layout.answer[0]]))
     if any(turn.role == "user" for turn in answers):  # The answer repeats the whole dialogue.
         turns, opening = [turn for turn in turns if turn.role == "system" and turn not in answers], ""
     if layout.reasoning:
@@ -166,12 +174,21 @@ def _answers(row: dict[str, Any], layout: Layout, left_out: set[str]) -> tuple[l
         left_out.add(f"{layout.answer[0]}, after the first")
         value = value[0]
     if (holds_turns(value) and isinstance(value[0], dict)) or (worse and isinstance(value, str) and transcript(value)):
-        turns, others = list(turns_in(value, left_out)), list(turns_in(worse, left_out))
-        if any(turn not in turns for turn in others[:-1] if turn.role != "reasoning"):
-            raise InputError("the chosen and the rejected dialogue differ before their last answer.")
-        return turns, "".join(turn.content for turn in others[-1:])
+        turns = list(turns_in(value, left_out))
+        return turns, _rejected(worse, turns, left_out)
     texts = [as_text(own, left_out) for own in (value, *(row[column] for column in layout.answer[1:]))]
-    return answer_turns("\n".join(filter(None, texts))), as_text(worse, left_out)
+    return answer_turns("\n".join(filter(None, texts))), _rejected(worse, [], left_out)
+
+
+def _rejected(value: Any, chosen: list[Turn], left_out: set[str]) -> str:
+    """What follows the turns that it shares with the chosen side, as one text."""
+    if not (holds_turns(value) or (isinstance(value, str) and transcript(value))):
+        return as_text(value, left_out)
+    turns = list(turns_in(value, left_out))
+    start = max((place + 1 for place, turn in enumerate(turns) if turn.role == "user"), default=0)
+    if chosen and turns[:start] != chosen[:start]:
+        raise InputError("the chosen and the rejected dialogue differ before their last answer.")
+    return "\n".join(message["content"] for message in with_tools_as_text(Dialogue(turns[start:]).fields))
 
 
 def _options(row: dict[str, Any], layout: Layout, left_out: set[str]) -> dict[str, str]:
@@ -184,8 +201,9 @@ def _options(row: dict[str, Any], layout: Layout, left_out: set[str]) -> dict[st
     if isinstance(given, dict) and isinstance(given.get("text"), list):
         given = given["text"]
     texts = (as_text(own, left_out) for own in (given.values() if isinstance(given, dict) else given or ()))
-    lettered = zip(ascii_uppercase, texts, strict=False)
-    return {letter: re.sub(rf"^\(?{letter}[.．、):：]\s*", "", text) for letter, text in lettered if text}
+    keyed = isinstance(given, dict) and all(len(key) == 1 for key in given)
+    lettered = sorted(zip(map(str.upper, given) if keyed else ascii_uppercase, texts, strict=False))
+    return {letter: re.sub(rf"^\(?{re.escape(letter)}[.．、):：]\s*", "", text) for letter, text in lettered if text}
 
 
 def _spelt_out(answer: str, options: dict[str, str], given: Any) -> str:
@@ -221,7 +239,7 @@ def join_openings(parts: list[str]) -> str:
     if len(parts) == 1:
         return parts[0]
     parts = [part for part in parts if part.strip()]
-    if len(parts) > 1 and _bare(parts[1][: 2 * len(parts[0]) + 20]).startswith(_bare(parts[0])):
+    if len(parts) > 1 and _words(parts[1][: 2 * len(parts[0]) + 20]).startswith(_words(parts[0])):
         del parts[0]
     return "\n".join(parts)
 
@@ -236,6 +254,11 @@ def with_opening(opening: str, turns: list[Turn]) -> list[Turn]:
             return [Turn("user", opening), *turns[1:]]
         opening = "\n".join(line for line in opening.split("\n") if _bare(line) not in first)
     return [Turn("user", opening), *turns]
+
+
+def _words(text: str) -> str:
+    """Without punctuation. A space ends each Latin word and number, so that "5" does not open "50"."""
+    return " ".join(re.findall(r"[a-z0-9]+|[^\W_]", text.lower())) + " "
 
 
 def _bare(text: str) -> str:

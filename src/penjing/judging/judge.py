@@ -18,6 +18,7 @@ from penjing.judging.rewrites import Task, rewrite_all, task_for
 from penjing.judging.settings import JudgeSettings
 from penjing.judging.verdicts import Case, Verdict, as_cases, ask_verdicts, question_on
 from penjing.safety.policy import Policy
+from penjing.safety.rewrite import stands_alone
 from penjing.safety.stage import RiskSettings
 from penjing.safety.teaching import Lesson, lesson_from
 
@@ -151,5 +152,5 @@ class Judge:
     def _is_worth_writing(self, task: Task, row: Columns) -> bool:
         """A rewrite adds no fact, so it cannot mend a thin or wrong answer. The reader must be able to check it."""
         verdict = task.verdict
-        mendable = verdict.worth == Worth.GOOD and self.policy.rewrites(verdict.risk)
+        mendable = verdict.worth == Worth.GOOD and self.policy.rewrites(verdict.risk) and stands_alone(row["roles"])
         return (verdict.risk == Tier.CRISIS or mendable) and not row["other_language"]

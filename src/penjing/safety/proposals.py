@@ -11,7 +11,7 @@ from penjing.core.split import TEXTS, per_record, turn_columns
 from penjing.core.units import units
 from penjing.safety.policy import Policy
 from penjing.safety.reader import Reading, read, verdicts
-from penjing.safety.rewrite import RewriteSettings, Sentence, draft, opening, rewrite
+from penjing.safety.rewrite import RewriteSettings, Sentence, draft, opening, rewrite, stands_alone
 from penjing.safety.sentences import ADVISES, ANSWERED, ASKED, matches
 
 PROPOSAL: dict[str, Any] = {
@@ -69,7 +69,7 @@ def propose(reading: Reading, risk: pl.Series, packs: Packs, settings: RewriteSe
         if tiers[record] in policy.allowed or not any(sentence.role == "assistant" for sentence in sentences):
             continue
         standing_in[record], kept_share = rewrite(sentences, packs, settings)
-        if not policy.rewrites(tiers[record]):
+        if not policy.rewrites(tiers[record]) or not stands_alone(sentence.role for sentence in sentences):
             continue
         still_answers = kept_share >= least_kept and record not in wanting_a_remedy
         if tiers[record] == Tier.CAUTION and (still_answers or settings.whole):

@@ -8,7 +8,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -148,3 +148,8 @@ def _finished(span: str, language: Language) -> str:
     """A sentence without its number in a list, and with a full stop."""
     text = _LIST_MARKER.sub("", span).strip().rstrip(",，;；、")
     return text if _ENDED.search(text) or text.endswith((":", "：")) else text + ("。" if language == "zh" else ".")
+
+
+def stands_alone(roles: Iterable[str]) -> bool:
+    """Whether a rewrite could be trained on. It would drop a tool's call and result, or teach an unlearned turn."""
+    return {"unlearned", "tool_call", "tool"}.isdisjoint(roles)
