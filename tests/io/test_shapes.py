@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import penjing
 from penjing.core.folder import read_jsonl
 from penjing.core.tool_text import with_tools_as_text
+from penjing.curation.dataset import open_sources
 from penjing.io.files import InputFile
 from penjing.io.layouts import ReadSettings
 from penjing.io.raw import Unreadable
@@ -16,6 +17,7 @@ from penjing.io.read import read_records
 from penjing.io.shapes import to_record
 from penjing.models.examples import encode_dialogues
 from penjing.models.load import load_tokenizer
+from penjing.train.mix import Mix
 
 Q, A = "Why do we yawn so often?", "Nobody knows for certain."
 USER, ASSISTANT = {"role": "user", "content": Q}, {"role": "assistant", "content": A}
@@ -238,3 +240,16 @@ def test_every_value_is_in_the_record_or_named_as_left_out(data):
         for names, value in values:
             named = {*(names if isinstance(names, tuple) else [names])} & {*record.left_out}
             assert named or any(value in turn.content for turn in record.turns), (names, record)
+
+
+def test_one_long_message_does_not_cost_the_whole_dialogue(curate):
+    long = " ".join(f"On day {n} it rained." for n in range(300))
+    assert curate([(long, A), (long, A, Q, A)], settings={"rules.max_repetition": 1})["reason"].count("too_long") == 1
+
+
+def test_a_mix_can_name_the_sources_of_a_curated_folder(write, curate):
+    paths = [write([f"Some {name}, for day {n}." for n in range(3)], f"{name}.jsonl") for name in ("news", "poems")]
+    folder = curate(paths, "general").folder
+    parts = open_sources(folder, ReadSettings(), Mix(weights={"poems": 2}).names)
+    assert [(part.name, len([*part.everything()])) for part in parts] == [("news", 3), ("poems", 3)]
+    assert len(open_sources(folder, ReadSettings(), Mix().names)) == 1

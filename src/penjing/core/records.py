@@ -184,7 +184,7 @@ class Reason(StrEnum):
     SEMANTIC_DUPLICATE = "semantic_duplicate", "dedup", "A paraphrase of its keeper, and no fact differs"
     SURPLUS_ANSWER = "surplus_answer", "dedup", "Its question has more answers than dedup.max_answers"
     TOO_SHORT = "too_short", "rules", "Too short to learn from"
-    TOO_LONG = "too_long", "rules", "A message is over the length limit"
+    TOO_LONG = "too_long", "rules", "Half its messages are over the length limit"
     JUNK = "junk", "rules", "Garbled text, symbols or keyboard mash"
     REPETITION = "repetition", "rules", "The same words over and over"
     LOW_DENSITY = "low_density", "rules", "Mostly links, codes or numbers"

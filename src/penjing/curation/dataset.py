@@ -27,6 +27,7 @@ from penjing.curation.result import curated_folder
 from penjing.curation.review import apply_decisions
 from penjing.io.files import InputFile, as_list, find_files, format_of
 from penjing.io.layouts import ReadSettings
+from penjing.io.ledger import TRAINABLE, scan_ledger
 from penjing.io.memory import as_rows
 from penjing.io.read import read_files, with_questions
 from penjing.privacy.mask import mask_paths, with_sources
@@ -78,13 +79,17 @@ def open_data(given: Any, read: ReadSettings | None = None) -> Data:
     return _stored(path) or _raw(_stem(path), find_files(given)[0], read or ReadSettings())
 
 
-def open_sources(inputs: Inputs, read: ReadSettings) -> list[Data]:
-    """Each curated folder and each file of records is a source. Single documents make one source with their folder."""
+def open_sources(inputs: Inputs, read: ReadSettings, is_named: Callable[[str], bool] = lambda _: False) -> list[Data]:
+    """Each curated folder and each file of records is a source. Single documents make one source with their folder.
+
+    A curated folder falls into the sources that it was made from, if one of those `is_named` and it is not.
+    """
     sources: list[Data] = []
     groups: dict[Path, list[InputFile]] = defaultdict(list)
     for given in as_list(inputs):
         if as_rows(given) is None and (stored := _stored(user_path(given))):
-            sources.append(stored)
+            parts = [] if is_named(stored.name) else _parts(stored, user_path(given))
+            sources += parts if any(is_named(part.name) for part in parts) else [stored]
             continue
         for file in find_files(given)[0]:
             page = not file.named and format_of(file.path) in ("html", "text")
@@ -96,6 +101,32 @@ def open_sources(inputs: Inputs, read: ReadSettings) -> list[Data]:
         if names.count(source.name) == 1
         else replace(source, name=f"{source.name}-{names[: n + 1].count(source.name)}")
         for n, source in enumerate(sources)
+    ]
+
+
+def _parts(whole: Data, given: Path) -> list[Data]:
+    if read_manifest(given)["kind"] in _DERIVED:
+        return []
+    folder, files = curated_folder(given)[0], defaultdict(list)
+    trained = scan_ledger(folder).filter(pl.col("route").is_in(TRAINABLE)).select("id", "source")
+    for source in trained.select("source").unique(maintain_order=True).collect().to_series():
+        path = Path(source)
+        named = path.parent if format_of(path) in ("html", "text") and path.parent.name else path
+        files[named.name.partition(".")[0]].append(source)
+
+    def own(lines: Callable[[], Iterator[Line]], name: str) -> Iterator[Line]:
+        ids = set(trained.filter(pl.col("source").is_in(files[name])).collect()["id"])
+        return (line for line in lines() if line["id"] in ids)
+
+    return [
+        replace(
+            whole,
+            name=name,
+            train=partial(own, whole.train, name),
+            valid=partial(own, whole.valid, name),
+            fingerprint=fingerprint(whole.fingerprint, name),
+        )
+        for name in files
     ]
 
 

@@ -26,7 +26,7 @@ class RuleSettings(Settings):
     min_side: int = Field(5, ge=0)
     """The fewest characters on each side of a dialogue, all of that side's turns together."""
     max_message: int = Field(1000, ge=0)
-    """The most Chinese characters or English words in one message of a dialogue; 0 for no limit."""
+    """Reject a dialogue if half its messages have more Chinese characters or English words than this; 0 for never."""
     min_document: int = Field(1, ge=0)
     """The fewest Chinese characters or English words in a document."""
     min_density: float = Field(0, ge=0, le=1)
@@ -55,7 +55,7 @@ def measure(records: pl.DataFrame, packs: Packs) -> pl.DataFrame:
         pl.col("repetition").max(),
         pl.col("question").filter(user).first(),
         length=pl.col("length").sum(),
-        longest=pl.col("length").filter(pl.col("role").is_in(SPEAKERS)).max(),
+        median_message=pl.col("length").filter(pl.col("role").is_in(SPEAKERS)).quantile(0.5, "higher").cast(pl.Int64),
         shorter_side=pl.min_horizontal(size.filter(user).sum(), size.filter(~user).sum()),
         junk=pl.max_horizontal(_weighted(pl.col("junk"), size, user), _weighted(pl.col("junk"), size, ~user)),
     )
@@ -113,8 +113,8 @@ def _rules(settings: RuleSettings) -> list[Rule]:
         ),
         Rule(
             Reason.TOO_LONG,
-            ~document & (pl.col("longest") > (settings.max_message or np.inf)),
-            pl.format("a message has {} characters or words", "longest"),
+            ~document & (pl.col("median_message") > (settings.max_message or np.inf)),
+            pl.format("half its messages have {} characters or words, or more", "median_message"),
         ),
         Rule(
             Reason.LOW_DENSITY, pl.col("density") < settings.min_density, pl.format("{}% is prose", _percent("density"))
@@ -158,7 +158,7 @@ RULES = Stage(
     needs=("turns", "roles", "document"),
     gives={
         **dict.fromkeys(("repetition", "junk", "density"), pl.Float64),
-        **dict.fromkeys(("length", "longest"), pl.Int64),
+        **dict.fromkeys(("length", "median_message"), pl.Int64),
         "shorter_side": pl.UInt32,
         "question": pl.UInt64,
         **dict.fromkeys(("screened", "screened_for"), pl.String),

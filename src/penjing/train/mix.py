@@ -27,6 +27,11 @@ class Mix(Settings):
     weights: Weights = Field(default_factory=dict)
     phase: tuple[Phase, ...] = Field((Phase(),), min_length=1)
 
+    def names(self, source: str) -> bool:
+        """Whether a pattern picks this source out."""
+        patterns = [*self.weights, *(own for phase in self.phase for own in (*phase.sources, *phase.weights))]
+        return any(pattern != "*" and (source == pattern or fnmatchcase(source, pattern)) for pattern in patterns)
+
 
 def read_mix(path: Path) -> Mix:
     try:

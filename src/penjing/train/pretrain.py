@@ -42,7 +42,7 @@ def pretrain(
     base, parameters = None if model is None else local_name(model), architectures.parse_size(size or "10m")
     architectures.check_architecture(arch or "llama")
     with leader_first():
-        sources = open_sources(inputs, chosen.read)
+        sources = open_sources(inputs, chosen.read, mixture.names)
     with model_folder(output, base) as folder:
         with leader_first():
             given = base or (tokenizer and local_name(tokenizer))
