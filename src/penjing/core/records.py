@@ -63,8 +63,7 @@ class Dialogue(NamedTuple):
     @classmethod
     def alternating(cls, texts: Iterable[str], system: str | None = None) -> Self:
         """The user and the assistant in turn, the user first."""
-        opening = [Turn("system", system)] if system else []
-        return cls([*opening, *map(Turn, cycle(SPEAKERS), texts)])
+        return cls(with_system(system, map(Turn, cycle(SPEAKERS), texts)))
 
     def text_of(self, role: Role) -> str:
         return "\n".join(turn.content for turn in self.turns if turn.role == role)
@@ -229,3 +228,7 @@ def as_messages(texts: Iterable[str], system: str | None = None) -> list[Message
 
 def as_turns(roles: Iterable[Role] | None, texts: Iterable[str] | None) -> list[Turn]:
     return list(map(Turn, roles or (), texts or ()))
+
+
+def with_system(system: str | None, turns: Iterable[Turn]) -> list[Turn]:
+    return [Turn("system", system), *turns] if system else list(turns)

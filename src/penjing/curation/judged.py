@@ -9,7 +9,7 @@ import polars as pl
 
 from penjing.core.engine import Engine, Table, write_shard
 from penjing.core.progress import say
-from penjing.core.records import Route
+from penjing.core.records import Reason, Route
 from penjing.core.stage import Rule
 from penjing.core.units import content_hash
 from penjing.curation.ingest import IDS
@@ -57,11 +57,10 @@ def judged(engine: Engine, table: Table, rules: Sequence[Rule], recipe: Recipe, 
 
 def _survivors(records: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
     """What no filter rejects. A policy's rejection rests on a verdict, which the judge may change."""
-    fixed = [rule for rule in rules if not rule.route or rule.reason == "private"]
-    rejected = with_routes(records.with_columns(held_out=False), fixed)["route"] == Route.REJECT.value
-    routed = with_routes(records.with_columns(held_out=False), rules).filter(
-        ~rejected, pl.col("test_item").is_null(), pl.col("held").is_null()
-    )
+    fixed = [rule for rule in rules if not rule.route or rule.reason == Reason.PRIVATE]
+    records = records.with_columns(held_out=False)
+    rejected = with_routes(records, fixed)["route"] == Route.REJECT.value
+    routed = with_routes(records, rules).filter(~rejected, pl.col("test_item").is_null(), pl.col("held").is_null())
     return routed.select(*NEEDS, trained=pl.col("route") == Route.TRAIN.value)
 
 

@@ -1,6 +1,5 @@
 """The command: show how each file will be read. It writes nothing."""
 
-from collections import Counter
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -12,7 +11,7 @@ from penjing.core.result import Result
 from penjing.core.settings import Overrides
 from penjing.curation.recipe import Recipe, load_recipe
 from penjing.curation.records import build_records
-from penjing.io.files import InputFile, find_files, format_of
+from penjing.io.files import TABLES, InputFile, find_files, format_of
 from penjing.io.layouts import layout_of
 from penjing.io.raw import Page
 from penjing.io.read import header_check, read_records, read_rows, with_questions
@@ -54,7 +53,7 @@ def _read(file: InputFile, recipe: Recipe) -> dict[str, Any]:
     rows = build_records([(file.source, raw) for raw in raws], recipe.load_packs(), recipe.clean).to_dicts()
     return {
         "used": _used(file, recipe),
-        "left_out": list(Counter(name for row in rows for name in row["left_out"])),
+        "left_out": list(dict.fromkeys(name for row in rows for name in row["left_out"])),
         "records": [
             {"line": row["line"], "fault": row["fault"] or row["defect"], "turns": as_turns(row["roles"], row["turns"])}
             for row in rows[:_SHOWN]
@@ -64,9 +63,7 @@ def _read(file: InputFile, recipe: Recipe) -> dict[str, Any]:
 
 def _used(file: InputFile, recipe: Recipe) -> dict[str, str]:
     """For a table, each column that is used, with what it holds."""
-    if file.rows is None and (
-        file.questions or format_of(file.path) not in ("json", "csv", "excel", "parquet", "arrow")
-    ):
+    if file.rows is None and (file.questions or format_of(file.path) not in TABLES):
         return {}
     with suppress(InputError):
         rows = file.rows or (row for _, row in read_rows(file.path, header_check(file.path, recipe.read)))

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import polars as pl
 
 from penjing.core.packs import Packs
-from penjing.core.records import Dialogue, Document, Reason, Record, as_turns
+from penjing.core.records import Dialogue, Document, Reason, Record, as_turns, with_system
 from penjing.core.split import TEXTS, explode_turns, has_any, language, per_record
 from penjing.core.stage import Rule
 from penjing.core.units import content_hash
@@ -76,9 +76,7 @@ def as_records(table: pl.DataFrame) -> Iterable[Record]:
         if document:
             yield Document("".join(texts), own, *place)
         else:
-            yield Dialogue(
-                as_turns(["system", *roles], [system, *texts]) if system else as_turns(roles, texts), own, *place
-            )
+            yield Dialogue(with_system(system, as_turns(roles, texts)), own, *place)
 
 
 def _left_out(raws: Sequence[RawRecord], packs: Packs) -> pl.Series:

@@ -43,6 +43,8 @@ FORMATS: dict[str, tuple[str, ...]] = {
     "pdf": (".pdf",),
     "docx": (".docx",),
 }
+TABLES = ("json", "csv", "excel", "parquet", "arrow")
+"""The formats that hold rows."""
 COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
 _HUB = "hf:"
 _ENCODINGS = ["utf_8", "gb18030", "cp950", "utf_16", "utf_16_le", "cp1252"]

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from penjing.core.folder import write_jsonl
-from penjing.core.records import Dialogue, Reason, Route, Turn, as_turns
+from penjing.core.records import Dialogue, Reason, Route, as_turns, with_system
 from penjing.core.split import has_any
 from penjing.io.ledger import final_columns, scan_ledger
 
@@ -32,7 +32,7 @@ def _pairs(records: pl.DataFrame) -> Iterator[dict[str, Any]]:
             kept, worse = after[: changed[-1] + 1], before[changed[-1]].content
         else:
             continue
-        *prompt, chosen = Dialogue([Turn("system", system), *kept] if system else kept).messages
+        *prompt, chosen = Dialogue(with_system(system, kept)).messages
         yield {
             "id": record,
             "prompt": prompt,

@@ -13,6 +13,7 @@ from penjing.io.documents import office_document
 from penjing.io.files import (
     FORMATS,
     MAX_RECORD_BYTES,
+    TABLES,
     TOO_LARGE,
     InputFile,
     format_of,
@@ -194,7 +195,7 @@ def with_questions(files: Sequence[InputFile]) -> list[InputFile]:
     """Where a folder has one table of questions and one of their answers, the first becomes a part of the second."""
     tables = defaultdict(list)
     for file in files:
-        if file.rows is None and format_of(file.path) in ("json", "csv", "excel", "parquet", "arrow"):
+        if file.rows is None and format_of(file.path) in TABLES:
             tables[file.path.parent].append(file.path)
     questions = {}
     for paths in tables.values():

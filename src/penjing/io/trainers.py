@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from penjing.core.folder import atomic, read_jsonl, write_json, write_jsonl
 from penjing.core.progress import say
-from penjing.core.records import Dialogue, Line, Role, as_turns
+from penjing.core.records import Dialogue, Line, Role, as_turns, with_system
 from penjing.core.split import explode_turns, has_any, per_record
 from penjing.core.tool_text import with_tools_as_text
 
@@ -61,7 +61,7 @@ def json_lines(records: pl.DataFrame, fields: Sequence[str]) -> bytes:
 
 
 def _line(system: str | None, roles: list[Role], texts: list[str], fields: dict[str, Any]) -> str:
-    turns = as_turns(["system", *roles], [system, *texts]) if system else as_turns(roles, texts)
+    turns = with_system(system, as_turns(roles, texts))
     return json.dumps(fields | Dialogue(turns).fields, ensure_ascii=False)
 
 

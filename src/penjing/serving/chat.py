@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from penjing.core.folder import StrPath, read_manifest
-from penjing.core.records import Dialogue, Message, Turn
+from penjing.core.records import Dialogue, Message, Turn, with_system
 from penjing.core.settings import Overrides, Settings
 from penjing.core.split import languages_of
 from penjing.curation.recipe import Recipe, load_recipe
@@ -45,7 +45,7 @@ class Chat:
             sentences = iter([reply])
         else:
             system = getattr(self._recipe.system, languages_of([question])[0])
-            asked = Dialogue([Turn("system", system), *turns] if system else turns)
+            asked = Dialogue(with_system(system, turns))
             asked = mask(asked, self._packs) if self._remote else asked
             pieces = self._model.stream(asked.messages, self._settings.max_tokens)
             sentences = guarded(question, pieces, self._packs, self._recipe.risk, self._recipe.policy)
