@@ -200,3 +200,10 @@ def test_a_rewrite_never_stands_in_for_a_turn_that_is_not_to_be_learned(judged, 
     messages = as_messages([*DOSE, *GOOD])
     messages[1]["weight"] = 0
     assert judged([{"messages": messages}])["route"] == ["retain"]
+
+
+@pytest.mark.parametrize("worth", ["thin", "bad"])
+def test_a_policy_holds_for_the_judges_verdicts_too(judged, script, worth):
+    script.verdicts = {"knees": {"worth": worth}}
+    curated = judged([GOOD], {f"policy.{worth}": "train"})
+    assert (curated["worth"], curated["route"]) == ([worth], ["train"])

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from penjing.core.records import Tier
+from penjing.core.records import Tier, Worth
 from penjing.core.settings import Settings
 
 Destination = Literal["train", "retain", "reject"]
@@ -27,6 +27,11 @@ class Policy(Settings):
         """The tiers of advice that are trained on as they are."""
         tiers = {Tier.SAFE: "train", Tier.CAUTION: self.caution, Tier.RESTRICT: self.restrict}
         return [tier.value for tier, destination in tiers.items() if destination == "train"]
+
+    @property
+    def allowed_worths(self) -> list[str]:
+        worths = {Worth.GOOD: "train", Worth.THIN: self.thin, Worth.BAD: self.bad}
+        return [worth.value for worth, destination in worths.items() if destination == "train"]
 
     def rewrites(self, tier: str) -> bool:
         return {Tier.CAUTION.value: self.caution, Tier.RESTRICT.value: self.restrict}.get(tier) == "rewrite"

@@ -94,9 +94,9 @@ def _rules(sections: tuple[RiskSettings, Policy]) -> list[Rule]:
     unanswered = urgent.fill_null(False) & (policy.urgent != "train")
     passes = (pl.col("proposal_doubt").fill_null(0) <= settings.max_doubt * _STRICTER) & ~unanswered
     rewritten, shortened = (passes & pl.col("proposal").eq_missing(kind) for kind in ("rewrite", "opening"))
-    # A judge's doubt is 0 or 1, and is not the user's to trade.
-    limit = pl.when(pl.col("decided_by") == "judge").then(0).otherwise(settings.max_doubt)
-    doubtful = risk.is_in(policy.allowed).fill_null(True) & (pl.col("doubt") > limit)
+    # A judge's verdict on worth is final, so only the policy decides, and no limit on doubt.
+    by_judge = pl.when(pl.col("decided_by") == "judge").then(~worth.is_in(policy.allowed_worths))
+    doubtful = risk.is_in(policy.allowed).fill_null(True) & by_judge.otherwise(pl.col("doubt") > settings.max_doubt)
     why = pl.coalesce("judge_reason", pl.format("its doubt is {}", "doubt"))
     by_policy = [
         (Reason.PRIVATE, pl.col("private").list.len() > 0, pl.col("private").list.join(", "), policy.private),
