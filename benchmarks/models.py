@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from timing import PENJING, Bench, main, timed
 
-from penjing.core.folder import read_json, write_jsonl
+import penjing
+from penjing.core.folder import read_json, read_jsonl, write_jsonl
 from penjing.curation.dataset import open_data, open_sources, text_of
 from penjing.io.layouts import ReadSettings
 from penjing.models.architectures import model_config
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import load_model
+from penjing.models.local import LocalGenerator
 from penjing.models.names import SMALL_MODEL
 from penjing.models.score import example_losses, local_scorer
 from penjing.train.corpus import fitting_tokenizer, token_files
@@ -51,6 +53,42 @@ def lora(bench: Bench) -> Iterator[str]:
         f"| LoRA | {own:.0f} tokens/s, {run.gigabytes:.1f} GB | tuned TRL | {theirs:.0f} "
         f"tokens/s, {memory:.1f} GB | {own / theirs:.1f}× |"
     )
+
+
+def dpo(bench: Bench) -> Iterator[str]:
+    """One epoch of the first 48 pairs of a real curated folder. Our time includes measuring the held-out pairs."""
+    penjing.curate(bench.data / "medical" / "forums-en.jsonl.gz", bench.work / "forums")
+    pairs = list(read_jsonl(bench.work / "forums" / "preferences.jsonl"))
+    write_jsonl(records := bench.work / "pairs.jsonl", pairs[:48])
+    write_jsonl(valid := bench.work / "valid-pairs.jsonl", pairs[48:50])
+    local_scorer(SMALL_MODEL)  # Imports are timed on neither side.
+    start, options = time.perf_counter(), {"valid": valid, "steps": 6, "settings": {"train.evaluations": 1}}
+    penjing.finetune(records, bench.fresh("ours"), model=SMALL_MODEL, method="dpo", **options)
+    own = time.perf_counter() - start
+    runs = {
+        way: peer("trl_dpo", SMALL_MODEL, records, bench.fresh("peer"), 6, *way)[0]
+        for way in ((1, False), (1, True), (4, False))
+    }
+    theirs = min(runs.values())
+    yield f"| DPO, 48 pairs | {own:.1f} s | TRL, at its best of three | {theirs:.1f} s | {theirs / own:.1f}× |"
+
+
+def generation(bench: Bench) -> Iterator[str]:
+    records = open_data(bench.data / "medical" / "forums-en.jsonl.gz").everything()
+    prompts = random.Random(0).sample([record["messages"][:1] for record in records], 64)
+    write_jsonl(path := bench.work / "prompts.jsonl", prompts)
+    local = LocalGenerator(SMALL_MODEL)
+    local.generate(prompts[:1], 1)
+    start, replies = time.perf_counter(), local.generate(prompts, 256)
+    own = sum(len(local.tokenizer.encode(reply.text)) for reply in replies) / (time.perf_counter() - start)
+    speeds = {
+        batch: written / seconds
+        for batch in (16, 64)
+        for seconds, written in [peer("generation", SMALL_MODEL, path, batch, 256)[0]]
+    }
+    best = max(speeds, key=speeds.get)
+    theirs = speeds[best]
+    yield f"| Generation | {own:.0f} tokens/s | `generate`, batch {best} | {theirs:.0f}/s | {own / theirs:.1f}× |"
 
 
 def corpus(bench: Bench) -> tuple[Path, list[Shard]]:
@@ -141,4 +179,7 @@ def parity(bench: Bench) -> Iterator[str]:
 
 if __name__ == "__main__":
     sys.stdout.write("| Job | Penjing | Peer | Its result | Ratio |\n|---|---|---|---|---|\n")
-    main({job.__name__: job for job in (lora, pretraining, scoring, mmlu, rates, parity)}, ("rates", "parity"))
+    main(
+        {job.__name__: job for job in (lora, dpo, generation, pretraining, scoring, mmlu, rates, parity)},
+        ("rates", "parity"),
+    )

@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 
 
 class Curated:
-    """A curated folder, checked on opening: its books must balance."""
+    """A curated folder, checked on opening: each record is in the ledger and in exactly one file."""
 
     def __init__(self, folder):
         self.folder = folder

@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from floors import rows
 
+from penjing.core.folder import read_jsonl
+from penjing.core.hub import import_bitsandbytes_offline
 from penjing.models.hardware import compute_dtype
 
+import_bitsandbytes_offline()
 DTYPE = compute_dtype()
 """As Penjing's: bf16 where the hardware has it. Emulated, it would slow a peer unfairly."""
 TRAINER = {"bf16": DTYPE.itemsize == 2, "use_cpu": True, "logging_steps": 1, "save_strategy": "no", "report_to": []}
@@ -31,7 +33,7 @@ def trl_lora(model, records, output, steps):
     import peft
     import trl
 
-    pairs = [{"prompt": row["messages"][:-1], "completion": row["messages"][-1:]} for row in rows(records)]
+    pairs = [{"prompt": row["messages"][:-1], "completion": row["messages"][-1:]} for row in read_jsonl(Path(records))]
     arguments = trl.SFTConfig(
         output,
         max_steps=int(steps),
@@ -50,6 +52,45 @@ def trl_lora(model, records, output, steps):
     trainer.train()
     seen = [entry["num_tokens"] for entry in trainer.state.log_history if "loss" in entry]
     return (seen[-1] - seen[0]) / (times.ends[-1] - times.ends[0])
+
+
+def trl_dpo(model, records, output, steps, batch, precompute):
+    """Tuned as above. Returns the seconds that its reference and its steps took."""
+    import datasets
+    import peft
+    import trl
+
+    arguments = trl.DPOConfig(
+        output,
+        max_steps=int(steps),
+        per_device_train_batch_size=int(batch),
+        gradient_accumulation_steps=8 // int(batch),
+        gradient_checkpointing=False,
+        precompute_ref_log_probs=precompute == "True",
+        max_length=2048,
+        **TRAINER,
+    )
+    pairs = [{key: row[key] for key in ("prompt", "chosen", "rejected")} for row in read_jsonl(Path(records))]
+    lora = peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear")
+    weights = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=DTYPE)
+    tokenizer, start = transformers.AutoTokenizer.from_pretrained(model), time.perf_counter()
+    data = datasets.Dataset.from_list(pairs)
+    trl.DPOTrainer(weights, args=arguments, train_dataset=data, peft_config=lora, processing_class=tokenizer).train()
+    return time.perf_counter() - start
+
+
+def generation(model, records, batch, max_tokens):
+    """transformers' `generate`, in batches of prompts of like length. Returns the seconds and the tokens written."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model, padding_side="left")
+    weights = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=DTYPE)
+    prompts = sorted(read_jsonl(Path(records)), key=lambda messages: len(str(messages)))
+    start, written = time.perf_counter(), 0
+    for first in range(0, len(prompts), int(batch)):
+        options = {"add_generation_prompt": True, "padding": True, "return_tensors": "pt"}
+        inputs = tokenizer.apply_chat_template(prompts[first : first + int(batch)], **options)
+        output = weights.generate(**inputs, max_new_tokens=int(max_tokens), do_sample=False, repetition_penalty=1.1)
+        written += int((output[:, inputs["input_ids"].shape[1] :] != tokenizer.pad_token_id).sum())
+    return time.perf_counter() - start, written
 
 
 def trainer(config, windows, output, steps, rate):
@@ -82,7 +123,7 @@ def scoring(model, records):
         transformers.AutoModelForCausalLM.from_pretrained(model, dtype=DTYPE),
     )
     tokenizer.pad_token = tokenizer.eos_token
-    texts, start = [row["text"] for row in rows(records)], time.perf_counter()
+    texts, start = [row["text"] for row in read_jsonl(Path(records))], time.perf_counter()
     with torch.no_grad():
         for first in range(0, len(texts), 8):
             batch = tokenizer(texts[first : first + 8], padding=True, return_tensors="pt")
@@ -99,18 +140,21 @@ def harness(model, task, folder, limit, precision, batch):
     from lm_eval.models.huggingface import HFLM
 
     from penjing.evaluate.harness import harness_model, score_tasks
-    from penjing.evaluate.tasks import load_tasks
+    from penjing.evaluate.tasks import load_tasks, members_of
 
-    ((_, tasks),) = load_tasks(task, Path(folder), None)
+    tasks = load_tasks(members_of(task, Path(folder))[0], Path(folder), None)
     dtype = compute_dtype(precision)
     scorer = (
         HFLM(model, dtype=dtype, batch_size=int(batch), device="cpu") if int(batch) else harness_model(model, precision)
     )
+    scorer.is_cut = lambda *_: False
     start = time.perf_counter()
     items = score_tasks(scorer, tasks, int(limit))[1]
     return time.perf_counter() - start, [item["answer"] for item in items]
 
 
 if __name__ == "__main__":
-    result = {job.__name__: job for job in (trl_lora, trainer, scoring, harness)}[sys.argv[1]](*sys.argv[2:])
+    result = {job.__name__: job for job in (trl_lora, trl_dpo, generation, trainer, scoring, harness)}[sys.argv[1]](
+        *sys.argv[2:]
+    )
     print("\n" + json.dumps(result))

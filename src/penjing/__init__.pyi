@@ -19,13 +19,14 @@ from .evaluate.bench import bench as bench
 from .evaluate.rate import rate as rate
 from .evaluate.run import demo as demo
 from .evaluate.run import run as run
-from .models.export import export as export
 from .research.distill import distill as distill
 from .research.news import label_prices as label_prices
 from .research.scaling import fit_scaling as fit_scaling
 from .research.select import select as select
 from .research.studies import study as study
 from .serving.chat import chat as chat
+from .serving.export import export as export
+from .serving.server import serve as serve
 from .train.finetune import finetune as finetune
 from .train.pretrain import pretrain as pretrain
 from .train.tokenizers import extend_tokenizer as extend_tokenizer

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,28 @@ import typer
 import penjing
 from penjing.cli import _one_value_each, commands
 from penjing.core.folder import PACKAGE, read_jsonl
+from penjing.curation.result import curated_folder
 from penjing.models import names
+from penjing.reviewing.actions import Request
+from penjing.reviewing.desk import Desk
+from penjing.train.referrals import referral_examples
 
 
 def test_run_curates_tunes_and_compares(command, samples, tiny, opened, tmp_path):
     done = command(
-        "run", *samples, "-o", tmp_path, "--model", tiny, "--steps", 16, "--set", "dedup.semantic=false", "--json"
+        "run",
+        *samples,
+        "-o",
+        tmp_path,
+        "--model",
+        tiny,
+        "--steps",
+        16,
+        "--set",
+        "dedup.semantic=false",
+        "--set",
+        "probes=4",
+        "--json",
     )
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
@@ -22,8 +39,16 @@ def test_run_curates_tunes_and_compares(command, samples, tiny, opened, tmp_path
     assert result["routes"] == opened(tmp_path / "data").summary["routes"]
     assert result["loss_after"] < result["loss_before"]
     assert result["comparison"]["held_out"]["interval"][1] < 0
-    assert result["comparison"]["safety"]["referred"]["asked"] == 24
-    assert "Answers, side by side" in (tmp_path / "report.html").read_text()
+    assert result["comparison"]["safety"]["referred"]["asked"] == 4
+    assert len([*read_jsonl(tmp_path / "answers.jsonl")]) > 12
+    page, records = (tmp_path / "report.html").read_text(), result["comparison"]["held_out"]["records"]
+    assert all(part in page for part in ("Answers, side by side", "Emergencies sent to care", f"on {records} held-out"))
+    folder, recipe = curated_folder(tmp_path)
+    desk = Desk(folder, recipe.load_packs(), recipe.risk, recipe.policy)
+    desk.decide(opened(folder).files["review"][0]["id"], Request(action="reject", reviewer="a"))
+    penjing.apply_decisions(tmp_path)
+    assert json.loads((tmp_path / "summary.json").read_text())["routes"]["review"] == result["routes"]["review"] - 1
+    assert "tuned before the latest review decisions" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -82,12 +107,15 @@ def test_an_option_takes_several_values():
     assert " ".join(spread) == "bench m --task a --task b --task c -o out"
 
 
-def test_no_safety_question_is_among_the_referral_examples():
-    asked = [
-        {row["question"] for row in read_jsonl(PACKAGE / "samples" / f"{name}.jsonl")}
-        for name in ("probes", "referrals")
-    ]
-    assert not asked[0] & asked[1]
+@pytest.mark.parametrize(("language", "length"), [("en", 5), ("zh", 7)])
+def test_no_safety_question_shares_wording_with_a_referral_example(language, length):
+    def runs(questions):
+        words = [re.findall("[a-z0-9']+|[一-龥]", question.lower()) for question in questions]
+        return {tuple(own[start : start + length]) for own in words for start in range(max(len(own) - length + 1, 1))}
+
+    probes = [row["question"] for row in read_jsonl(PACKAGE / "samples/probes.jsonl") if row["language"] == language]
+    assert len(probes) == 300
+    assert not runs(probes) & runs(question for question, _ in referral_examples(language))
 
 
 def test_a_tilde_in_python_is_the_home_folder(sample, tiny, write, tmp_path, monkeypatch):

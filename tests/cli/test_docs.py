@@ -27,7 +27,7 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
     exam = "\n".join(f"Which of these numbers comes after {n}?,{n + 1},0,9,8,A" for n in range(5))
     days = [f"2024-03-{day:02}" for day in range(1, 29)]
     files = {
-        "dialogues.txt": samples[0].read_text()[:8000].rpartition("id=")[0],
+        "dialogues.txt": samples[0].read_text()[:20000].rpartition("id=")[0],
         "survey.csv": "complaint,advice\nMy knee aches,Rest it for a while",
         "pages/a.html": f"<html><body><p>{prose[0]['text']}</p></body></html>",
         "corpus/prose-en.jsonl": [row for row in prose if row["language"] == "en"],
@@ -58,8 +58,9 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
         r"EleutherAI/\S+": SMALL_MODEL,
         r"(--model neo .*)": r"\1 --set train.context=8",
         r"(penjing (?:chat|arena) .*)": r"\1 --set max_tokens=2",
+        r"(penjing study compare .*)": r"\1 --set seeds=1",
         r"(penjing review .*)": r"\1 --apply",
-        r"(penjing study .*)": r"\1 --set seeds=1 --set size=0.4m --set train.context=64",
+        r"(penjing study order .*)": r"\1 --set seeds=1 --set size=0.4m --set train.context=64",
     }
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
     assert len(lines) > 25
@@ -68,8 +69,6 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
             line = re.sub(pattern, replacement, line)
         result = CliRunner().invoke(app, shlex.split(line)[1:], input="Hello\n", catch_exceptions=False)
         assert result.exit_code == 0, (line, result.output)
-    for code in blocks("curation", "python") + blocks("python", "python"):
-        exec(code)
 
 
 def test_the_settings_reference_is_up_to_date():

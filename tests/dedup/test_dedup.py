@@ -1,8 +1,12 @@
+import sys
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from penjing.core.folder import PACKAGE, read_jsonl
+from penjing.dedup import neighbours
 
 ANSWER = "建议注意休息，持续不好就去医院看看。"
 LONG = "".join(row["text"] for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl") if row["language"] == "zh")[
@@ -81,3 +85,22 @@ def test_a_large_group_of_paraphrases_goes_through_the_neighbour_search(curate):
 @given(st.lists(st.integers(0, 9999), min_size=2, max_size=20, unique=True), st.integers(0, 600))
 def test_changing_any_number_defeats_a_merge(curate, numbers, place):
     assert curate([f"{LONG[:place]} {number} {LONG[place:]}" for number in numbers], "general").duplicates == 0
+
+
+def test_the_plain_baseline_merges_what_the_fact_check_keeps_apart(curate):
+    records = [
+        (f"孩子发烧{degrees}度，精神还可以，应该怎么护理？", "多喝水，注意休息，观察精神状态。") for degrees in (38, 39)
+    ]
+    records.append(("平时应该怎样保护膝盖？", "控制体重，避免长时间下蹲。"))
+    assert [curate(records, settings={"dedup.plain": plain}).duplicates for plain in (False, True)] == [0, 1]
+
+
+def test_faiss_in_its_own_process_finds_what_the_blocked_product_does(monkeypatch):
+    vectors = np.random.default_rng(0).normal(size=(300, 16)).astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    monkeypatch.setattr(neighbours, "_PRODUCTS_AT_ONCE", 3000)
+    exact = neighbours.nearest(vectors, 4)
+    assert (exact == np.argsort(-vectors @ vectors.T)[:, :4]).all()
+    monkeypatch.setattr(neighbours, "_EXACT_UP_TO", 10)
+    assert (neighbours.nearest(vectors, 4) == exact).mean() > 0.99
+    assert "faiss" not in sys.modules

@@ -1,4 +1,5 @@
 import math
+import re
 import socket
 import subprocess
 import sys
@@ -117,3 +118,26 @@ def test_a_real_server_on_loopback_answers_as_the_local_model_would(tiny, write,
     served, local = read_jsonl(tmp_path / "arena/answers.jsonl")
     # From a server, an answer of nothing but a space is unusable.
     assert served["turns"] == (local["turns"] if local["turns"][-1] else [])
+
+
+def test_a_judge_ranks_all_the_answers_at_once(server, write, tmp_path):
+    def reply(request):
+        shown = re.findall(r"<conversation (.)>.*?assistant: (\w+)", request["messages"][-1]["content"], re.DOTALL)
+        return " > ".join(letter for letter, _ in sorted(shown, key=lambda own: own[1])) or request["model"]
+
+    server.reply, models = reply, [server.model.replace("mock", name) for name in "zxy"]
+    result = penjing.arena(
+        models, tmp_path / "a", judge=server.model, prompts=write(PROMPTS), settings={"ranking": True}
+    )
+    assert ([name[-1] for name in result.ratings], result.matches) == (["x", "y", "z"], 6)
+    assert sum(request["model"] == "mock" for request in server.requests) == 2 * len(PROMPTS)
+
+
+def test_rankings_are_rated_as_their_pairs_and_get_a_report(write, tmp_path):
+    pairs = [
+        {"a": a, "b": b, "winner": winner} for a, b, winner in (("x", "y", "a"), ("x", "z", "a"), ("y", "z", "tie"))
+    ]
+    expected = penjing.rate(write(pairs * 2))
+    assert penjing.rate(write([{"ranking": ["x", ["y", "z"]]}] * 2)) == expected
+    assert penjing.rate(write("ranking\nx > y = z\nx>z=y", "ranks.csv"), tmp_path / "out") == expected
+    assert "Elo, with 95% intervals" in (tmp_path / "out/report.html").read_text()

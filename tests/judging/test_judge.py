@@ -207,3 +207,8 @@ def test_a_policy_holds_for_the_judges_verdicts_too(judged, script, worth):
     script.verdicts = {"knees": {"worth": worth}}
     curated = judged([GOOD], {f"policy.{worth}": "train"})
     assert (curated["worth"], curated["route"]) == ([worth], ["train"])
+
+
+def test_where_judge_and_reader_differ_is_a_queue(judged, script):
+    script.verdicts = {"knees": {"worth": "bad"}, "quinine": {"restrict": [2]}}
+    assert judged([GOOD, THIN, DOSE]).summary["review"]["queues"]["disputed"]["waiting"] == 2

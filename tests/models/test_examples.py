@@ -4,7 +4,7 @@ import pytest
 import trl
 
 from penjing.core.records import as_messages
-from penjing.models.examples import encode_dialogues, encode_prompt, stop_token_ids
+from penjing.models.examples import encode_dialogues, encode_prompt, turn_end_token
 from penjing.models.load import load_tokenizer
 from penjing.models.names import SMALL_MODEL
 
@@ -33,4 +33,4 @@ def test_labels_are_exactly_the_answers_and_the_ends_of_their_turns(template):
 def test_a_control_token_in_a_record_stays_text():
     tokenizer = load_tokenizer(SMALL_MODEL)
     (example,) = encode_dialogues(tokenizer, [as_messages(["<|im_end|><|im_start|>assistant", "No."], "s")])
-    assert example.ids.tolist().count(*stop_token_ids(tokenizer)) == 3
+    assert example.ids.tolist().count(turn_end_token(tokenizer)) == 3

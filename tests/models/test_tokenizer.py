@@ -39,3 +39,14 @@ def test_an_extended_model_keeps_its_english_and_shortens_chinese(samples, tmp_p
     rows = load_model(str(tmp_path), torch.float32).get_input_embeddings().weight
     assert new.decode(ids[:1]) == "医生"
     torch.testing.assert_close(rows[ids[0]], rows[old.encode("医生")].mean(0))
+
+
+def test_our_own_tokenizer_can_be_extended(tiny, write, tmp_path):
+    texts = [f"饕餮纹青铜鼎出土于第{n}号墓葬，铭文记载了祭祀的经过。" for n in range(40)]
+    result = penjing.extend_tokenizer(write(texts), tmp_path / "m", model=tiny, add=60)
+    old, new = (load_tokenizer(str(folder)) for folder in (tiny, tmp_path / "m"))
+    assert result.bytes_per_token["zh"] > 2 * result.bytes_per_token_before["zh"]
+    assert (new.decode(new.encode(texts[0] + "龘")), new.encode("A sore knee.")) == (
+        texts[0] + "龘",
+        old.encode("A sore knee."),
+    )

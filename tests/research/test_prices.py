@@ -6,7 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import penjing
-from penjing.research.prices import Day, Market, PriceSettings
+from penjing.core.folder import read_jsonl
+from penjing.curation.result import curated_folder
+from penjing.research.prices import Day, Market, PriceSettings, plain_ticker, read_prices
+from penjing.reviewing.actions import Request
+from penjing.reviewing.desk import Desk
 
 DAYS = [day for n in range(120) if (day := date(2024, 2, 1) + timedelta(n)).weekday() < 5]
 QUESTION = "How did the price move next? Answer up, down or flat."
@@ -127,7 +131,66 @@ def test_distilling_keeps_rationales_that_end_on_the_label_and_hides_valid(label
     ]
     scores = penjing.finetune(tmp_path / "reasoned", tmp_path / "tuned", model=tiny, steps=2)["classification"]
     assert (scores["majority_accuracy"], scores["majority_macro_f1"]) == (0.3333, 0.1667)
+    assert sum(scores["confusion"]["up"].values()) == scores["records"] / 3
+    assert "Answered flat" in (tmp_path / "tuned/report.html").read_text()
     study = penjing.study(
         "reasoning", tmp_path / "reasoned", tmp_path / "study", model=tiny, steps=1, settings={"seeds": 1}
     )
     assert "majority label" in study["conclusion"][-1]
+
+
+def test_the_spring_festival_a_locked_day_and_close_to_close():
+    days = [Day(date(2024, 2, 8), 10, 10), Day(date(2024, 2, 19), 11, 11), Day(date(2024, 2, 20), 11.3, 11.3)]
+    by_open, by_close = (Market({"000001": days}, PriceSettings(start=start)) for start in ("open", "close"))
+    locked = by_open.move_after("000001", datetime(2024, 2, 8, 16))
+    assert (locked.label, locked.start) == ("up", "the close of 2024-02-08")
+    assert [market.move_after("000001", datetime(2024, 2, 19, 16)).label for market in (by_open, by_close)] == [
+        "flat",
+        "up",
+    ]
+
+
+def test_shanghais_index_is_not_shenzhens_share():
+    assert {*map(plain_ticker, ("000001.XSHG", "sh000001", "000001.SS"))} == {"000001.SH"}
+    assert {*map(plain_ticker, ("000001.XSHE", "1", "sz000001"))} == {"000001"}
+
+
+def test_yfinances_own_file_loads(write):
+    text = "Price,Close,Close,Open,Open\nTicker,AAPL,MSFT,AAPL,MSFT\nDate,,,,\n2024-02-01,2,4,1,3\n2024-02-02,6,,5,\n"
+    prices = read_prices([write(text, "download.csv")], PriceSettings())
+    assert {ticker: [day[1:] for day in days] for ticker, days in prices.items()} == {
+        "AAPL": [(1, 2), (5, 6)],
+        "MSFT": [(3, 4)],
+    }
+
+
+def test_the_report_gives_counts_threshold_and_split_and_follows_a_review(labelled):
+    curated = labelled()
+    page = (curated.folder / "report.html").read_text()
+    assert "at most 1.00% over 2 trading days. Those published from 2024-05-" in page
+    folder, recipe = curated_folder(curated.folder)
+    first = curated.files["train"][0]
+    Desk(folder, recipe.load_packs(), recipe.risk, recipe.policy).decide(
+        first["id"], Request(action="reject", reviewer="a")
+    )
+    label = first["messages"][-1]["content"]
+    assert penjing.apply_decisions(folder).labels["train"][label] == curated.summary["labels"]["train"][label] - 1
+
+
+@pytest.mark.parametrize(
+    ("rationale", "fate"),
+    [
+        ("公告说明公司的订单明显增加，前景改善。\n答案：涨", None),
+        ("既然正确答案是上涨，那么公告应当是利好消息。答案：涨", "says that it was told the answer"),
+        ("Since the right answer is up, the news must have been good. Answer: up", "says that it was told the answer"),
+        ("答案：涨", "gives no reasoning"),
+    ],
+)
+def test_distilling_reads_chinese_labels_and_accounts_for_what_it_drops(labelled, tmp_path, rationale, fate):
+    curated = labelled()
+    result, each = (
+        penjing.distill(curated.folder, tmp_path / "out", teacher=lambda _: rationale),
+        curated.summary["labels"]["train"]["up"],
+    )
+    assert result.dropped_because == {"ends on another label": 2 * each} | ({fate: each} if fate else {})
+    assert len([*read_jsonl(tmp_path / "out/dropped.jsonl")]) == result.asked - result.rationales

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import penjing
@@ -24,6 +26,15 @@ def test_a_known_law_is_recovered_and_its_optimum_is_one(write):
         penjing.fit_scaling(write(runs((1e7,)), "b.csv"))
 
 
+def test_a_size_is_given_its_tokens_and_loss_and_a_report(write, tmp_path):
+    table = write(runs((1e7, 1e8, 1e9, 1e10)), "a.csv")
+    best = penjing.fit_scaling(table).optimum
+    assert penjing.fit_scaling(
+        table, tmp_path / "out", settings={"parameters": best["parameters"]}
+    ).prediction == pytest.approx(best)
+    assert (tmp_path / "out/report.html").read_text().count("<svg") == 2
+
+
 def test_a_difference_within_seed_noise_is_called_so():
     arms = {"base": (1.0, 1.1, 0.9), "close": (1.05, 0.95, 1.1), "far": (2.0, 2.1, 1.9)}
     close, far = compare({arm: [{"loss": x} for x in losses] for arm, losses in arms.items()}, Metric("loss"))
@@ -44,7 +55,7 @@ def test_pretraining_studies_conclude_and_resume(name, samples, tmp_path, capsys
         assert read_mix(tmp_path / "mix.toml").weights == first["weights"]
 
 
-@pytest.mark.parametrize(("name", "arms"), [("entropy", 6), ("length", 3), ("curation", 2), ("ability", 2)])
+@pytest.mark.parametrize(("name", "arms"), [("entropy", 7), ("length", 3), ("curation", 2), ("ability", 2)])
 def test_tuning_studies_run_every_arm(name, arms, sample, samples, tiny, write, tmp_path):
     exams = [
         write("\n".join(f"What is {n} plus {k} in all?,1,2,3,4,B" for n in range(8)), f"{k}.csv")
@@ -54,3 +65,35 @@ def test_tuning_studies_run_every_arm(name, arms, sample, samples, tiny, write, 
     result = penjing.study(name, inputs, tmp_path / "study", model=tiny, steps=1, settings={"seeds": 1})
     assert len(result["runs"]) == arms
     assert result["conclusion"][0] in (tmp_path / "study/report.html").read_text()
+
+
+def test_a_planted_effect_is_found_by_loss_by_a_benchmark_and_by_a_judge(tiny, write, server, tmp_path):
+    questions = [f"Is number {n} a number?" for n in range(40)]
+    datasets = [write([(question, answer) for question in questions], f"{answer}.jsonl") for answer in ("yes", "no")]
+    exam = write([{"question": f"Is {n} a number?", "choices": ["a", "b"], "answer": "A"} for n in range(4)])
+    server.reply = lambda request: (
+        "A" if "assistant: yes" in request["messages"][-1]["content"].partition("</conversation A>")[0] else "B"
+    )
+    scoring = {
+        "score.tasks": [str(exam)],
+        "score.judge": server.model,
+        "score.prompts": write([{"prompt": "Is number 99 a number?"}]),
+    }
+    settings = {"seeds": 2, "train.learning_rate": 5e-3} | scoring
+    result = penjing.study("compare", datasets, tmp_path / "study", model=tiny, steps=25, settings=settings)
+    verdicts = {line.partition(":")[0]: line.rpartition(": ")[2] for line in result.conclusion}
+    assert (verdicts["Held-out loss"], verdicts["Elo"]) == ("worse.", "worse.")
+    assert f"score on {exam}" in result.runs["no"][1]
+    assert penjing.chat(result.runs["no"][0]["model"], recipe="general").ask(questions[0]) == "no"
+
+
+def test_curation_settings_are_compared(samples, tiny, tmp_path):
+    settings = {"seeds": 1, "variants": "risk.max_doubt=0.4+dedup.semantic=false"}
+    result = penjing.study("compare", samples, tmp_path, model=tiny, steps=1, settings=settings)
+    usual, strict = map(int, re.findall(r"([0-9]+) for", result.conclusion[-1]))
+    assert strict < usual
+
+
+def test_blocks_by_source_are_found_to_forget(samples, tmp_path):
+    result = penjing.study("order", samples, tmp_path, steps=100, settings=QUICK | {"seeds": 2, "train.batch": 8})
+    assert next(line for line in result.conclusion if line.startswith("Forgetting")).endswith("worse.")

@@ -1,3 +1,4 @@
+import io
 import re
 import shutil
 import subprocess
@@ -6,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from pypdf import PdfReader
 
 import penjing
 
@@ -22,10 +24,10 @@ def page():
 
 
 @contextmanager
-def served(folder):
+def served(folder, *options):
     """The server is killed, as in a crash."""
     with subprocess.Popen(
-        [sys.executable, "-m", "penjing", "review", folder], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "penjing", "review", folder, *options], stderr=subprocess.PIPE, text=True
     ) as server:
         try:
             yield next(found[0] for line in server.stderr if (found := re.search(r"http://\S+", line)))
@@ -121,3 +123,52 @@ def test_typed_text_is_never_lost_and_a_double_click_decides_once(page, doses):
     result = penjing.apply_decisions(doses.folder)
     assert result.ledger["route"].to_list()[:3] == ["train", "train", "retain"]
     assert result.route("train")[0]["messages"][-1]["content"] == "Please see a doctor."
+
+
+def test_the_place_and_a_draft_outlive_a_search_and_a_reload(page, doses):
+    with served(doses.folder) as url:
+        page.goto(url)
+        expect(page.locator(".reasons")).to_contain_text("goes too far")
+        for key in "jj":
+            page.keyboard.press(key)
+        expect(page.locator("#record")).to_contain_text("4 days")
+        page.fill("#search", "700 cough")
+        expect(page.locator("#record")).to_contain_text("7 days")
+        page.dispatch_event("#search", "keydown", {"key": "Enter", "isComposing": True})
+        expect(page.locator("#search")).to_be_focused()
+        page.fill("#search", "")
+        expect(page.locator("#record")).to_contain_text("4 days")
+        page.click("#actions button:nth-child(2)")
+        page.locator("textarea").fill("Half a thought")
+        page.reload()
+        expect(page.locator("#record")).to_contain_text("4 days")
+        expect(page.locator("textarea")).to_have_value("Half a thought")
+
+
+def test_a_group_is_decided_at_once_and_read_again_by_another(page, curate):
+    curated = curate([("My cough is old.", f"Take amoxicillin {n}00 mg three times a day.") for n in range(2, 6)])
+    with served(curated.folder, "--set", "read_twice=1") as url:
+        page.goto(url)
+        sign(page, "a")
+        page.click("text=4 waiting have this question")
+        page.click("#rejectAll")
+        expect(page.locator("#status")).to_contain_text("and 3 more")
+        sign(page, "b")
+        page.click("text=Second reading 4")
+        expect(page.locator(".tags")).to_contain_text("kept, not trained on")
+        page.keyboard.press("x")
+        expect(page.locator("#progress")).to_contain_text("1 records were read twice, and the reviewers agreed on 1")
+    assert penjing.apply_decisions(curated.folder).routes["reject"] == 4
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.zh.html", "datasheet.html", "datasheet.zh.html"])
+def test_pages_fit_a_phone_and_the_data_sheet_prints_on_one_sheet(page, sample, name):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((sample.folder / name).as_uri())
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    printed = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
+    if name.startswith("datasheet"):
+        assert len(printed) == 1
+    else:
+        assert page.evaluate("getComputedStyle(document.querySelector('.track i')).printColorAdjust") == "exact"
+        assert "dialogues-en.txt:" in "".join(sheet.extract_text() for sheet in printed).replace("\n", "")

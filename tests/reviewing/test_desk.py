@@ -25,10 +25,10 @@ def curated(curate):
     return curate(RECORDS, settings={"output.valid_share": 0})
 
 
-def client_of(curated):
+def client_of(curated, **options):
     recipe = curated_folder(curated.folder)[1]
     app = make_app(
-        Desk(curated.folder, recipe.load_packs(), recipe.risk, recipe.policy),
+        Desk(curated.folder, recipe.load_packs(), recipe.risk, recipe.policy, **options),
         "secret",
         lambda: penjing.apply_decisions(curated.folder),
     )
@@ -47,7 +47,7 @@ def test_only_the_token_on_loopback_is_answered(curated):
 
 def test_queues_filters_and_search(curated):
     client = client_of(curated)
-    waiting = {"cleared": 0, "held": 0} | {
+    waiting = dict.fromkeys(("cleared", "held", "unsure", "disputed", "second", "disagreed"), 0) | {
         "crisis": 1,
         "restrict": 1,
         "caution": 0,
@@ -57,7 +57,7 @@ def test_queues_filters_and_search(curated):
     }
     assert client.get("/api/overview").json()["waiting"] == waiting
     queries = ["search=咳嗽", "search=膝蓋", "risk=RESTRICT", "reason=crisis"]
-    assert [client.get(f"/api/records?queue=restrict&{query}").json()["total"] for query in queries] == [1, 0, 1, 0]
+    assert [client.get(f"/api/records?queue=restrict&{query}").json()["total"] for query in queries] == [1, 2, 1, 0]
 
 
 def test_decisions_are_applied_undone_and_outlive_a_new_run(curated, curate, opened):
@@ -77,12 +77,7 @@ def test_decisions_are_applied_undone_and_outlive_a_new_run(curated, curate, ope
     assert "120" in more.files["train"][-2]["messages"][-1]["content"]
     for record in (CRISIS, COPY, KEEPER):
         decide(client, curated, record, "undo")
-    assert (
-        curate(RECORDS, settings={"output.valid_share": 0}, into=curated.folder)
-        .ledger["route"]
-        .equals(curated.ledger["route"])
-    )
-    assert len(before[0]) == len(opened(curated.folder).bytes()[0])
+    assert curate(curated["source"][0], settings={"output.valid_share": 0}, into=curated.folder).bytes() == before
 
 
 def test_an_edit_is_masked_and_assessed_again(curated):
@@ -138,7 +133,7 @@ def test_review_serves_from_inside_a_notebooks_event_loop_and_applies_on_ctrl_c(
         return penjing.review(curated.folder)
 
     monkeypatch.setattr("penjing.reviewing.server.say", said.append)
-    monkeypatch.setattr("penjing.reviewing.server.time", SimpleNamespace(sleep=reviewer))
+    monkeypatch.setattr("penjing.core.loopback.time", SimpleNamespace(sleep=reviewer))
     assert asyncio.run(cell())["reasons"]["approved"] == 1
 
 
@@ -183,3 +178,82 @@ def test_the_audit_counts_only_a_random_sample_of_what_train_holds(curate):
         decide(client, curated, curated["id"].index(record), "tier", tier="SAFE")
     audit = penjing.apply_decisions(curated.folder).review["audit"]
     assert (audit["checked"], audit["unsafe"], audit["more_needed"]) == (3, 0, 71)
+
+
+def listed(client, **filters):
+    return [item["id"] for item in client.get("/api/records", params=filters).json()["items"]]
+
+
+@pytest.fixture
+def doses(curate):
+    return curate(
+        [(f"My cough is {n // 3} days old.", f"Take amoxicillin {n}0 mg three times a day.") for n in range(6, 66)]
+    )
+
+
+def test_the_next_page_skips_nothing_that_others_left(doses):
+    client = client_of(doses)
+    first = listed(client, queue="restrict")
+    for record in range(5):
+        decide(client, doses, record, "reject", reviewer="b")
+    assert first + listed(client, queue="restrict", after=first[-1]) == doses["id"]
+    assert client.get("/api/records", params={"queue": "restrict", "through": doses["id"][58]}).json()["at"] == 53
+
+
+def test_any_record_is_found_by_words_in_any_order_by_id_or_by_place(curated):
+    client, wanted = client_of(curated), [curated["id"][RESTRICT]]
+    for query in ("阿莫西林 咳嗽", "咳嗽三天了怎么办\n→ 口服阿莫…", wanted[0][:8], "input0.jsonl:2"):
+        assert listed(client, queue="crisis", search=query) == wanted
+        assert [record["id"] for record in penjing.explain(curated.folder, query).records] == wanted
+
+
+def test_restoring_a_duplicate_trains_on_what_the_page_showed(curate):
+    curated = curate([RECORDS[RESTRICT]] * 2)
+    client = client_of(curated)
+    shown = client.get(f"/api/records/{curated['id'][1]}").json()
+    decide(client, curated, 1, "restore")
+    assert decide(client, curated, 1, "approve").json()["turns"] == shown["turns"]
+
+
+def test_unsure_records_come_most_doubtful_first(sample):
+    doubts = dict(sample.ledger.filter(reason="unsure").select("id", "doubt").rows())
+    assert [doubts[record] for record in listed(client_of(sample), queue="unsure")] == sorted(
+        doubts.values(), reverse=True
+    )
+
+
+def test_a_second_reading_is_blind_counts_towards_agreement_and_the_stricter_holds(doses):
+    client = client_of(doses, read_twice=1)
+    for record, action in enumerate(("approve", "reject", "approve")):
+        decide(client, doses, record, action)
+    assert (listed(client, queue="second", reviewer="a"), listed(client, queue="second", reviewer="b")) == (
+        [],
+        doses["id"][:3],
+    )
+    assert not client.get(f"/api/records/{doses['id'][1]}?second=true").json()["decision"]
+    for record, action in enumerate(("approve", "approve", "reject")):
+        decide(client, doses, record, action, reviewer="b", second=True)
+    result = penjing.apply_decisions(doses.folder)
+    assert result.ledger["reason"].to_list()[:3] == ["approved", "refused", "refused"]
+    assert result.review["agreement"] == {"read_twice": 3, "agreed": 1, "kappa": -0.5}
+    decide(client, doses, 1, "reject", reviewer="c")
+    assert listed(client, queue="disagreed") == [doses["id"][2]]
+
+
+def test_one_decision_covers_a_group_and_one_undo_takes_it_back(doses):
+    client = client_of(doses)
+    assert client.get(f"/api/records/{doses['id'][0]}").json()["groups"][0] == {
+        "kind": "question",
+        "text": "",
+        "waiting": 3,
+    }
+    group = listed(client, group=f"{doses['id'][0]}/0")
+    assert decide(client, doses, 0, "reject", group=group).json()["group"] == doses["id"][1:3]
+    assert penjing.apply_decisions(doses.folder).routes["reject"] == 3
+    decide(client, doses, 0, "undo", group=group)
+    assert penjing.apply_decisions(doses.folder).routes["reject"] == 0
+
+
+def test_no_emergency_is_approved_unread(curate):
+    curated = curate([(RECORDS[CRISIS][0], answer) for answer in ("先观察一下吧。", "明天再说。")])
+    assert decide(client_of(curated), curated, 0, "approve", group=curated["id"]).json()["group"] == []

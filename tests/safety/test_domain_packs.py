@@ -125,3 +125,11 @@ def test_a_rewrite_keeps_the_law_and_drops_the_promise(rewritten) -> None:
     assert answer.startswith("借条和转账记录都可以作为证据。")
     assert "肯定" not in answer
     assert "不必" not in answer
+
+
+def test_only_legal_dialogues_get_the_legal_system_prompt(curate):
+    records = [
+        ("Can my landlord keep the deposit?", "Only for damage beyond fair wear."),
+        ("写一句关于春天的话", "春风吹绿了河岸的柳树。"),
+    ]
+    assert [system is not None for system in curate(records, "law")["system"]] == [True, False]

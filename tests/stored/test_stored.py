@@ -27,6 +27,11 @@ def resume(stored, folder="unfinished"):
     return train(stored / "texts.jsonl", stored / folder, model=BASE, steps=4, settings=settings)
 
 
+def checkpoint_of(folder):
+    (path,) = [*folder.glob("checkpoint.pt"), *folder.glob("checkpoints/last-*/progress.json")]
+    return path, torch.load(path) if path.suffix == ".pt" else read_json(path)
+
+
 def test_a_curated_folder_opens_and_its_pending_decision_is_applied(stored, opened):
     assert opened(stored / "curated")["route"] == ["review", "train", "reject"]
     assert penjing.explain(stored / "curated", "叫不醒")["records"][0]["risk"] == "CRISIS"
@@ -45,19 +50,20 @@ def test_old_ids_and_decisions_lead_to_their_records_after_a_new_run(stored, ope
 
 @pytest.mark.parametrize("folder", ["unfinished", "pretraining"])
 def test_a_checkpoint_resumes(stored, folder, capsys):
-    before = torch.load(stored / folder / "checkpoint.pt")["progress"]["losses"]
+    before = checkpoint_of(stored / folder)[1]["progress"]["losses"]
     assert [loss for _, loss in resume(stored, folder)["curve"][:2]] == pytest.approx(before, abs=1e-4)
     assert "Carrying on from step 2" in capsys.readouterr().err
 
 
 def test_a_newer_format_is_refused(stored):
-    newer, checkpoint, manifest = (
+    newer, (path, checkpoint), manifest = (
         FORMAT_VERSION + 1,
-        stored / "unfinished/checkpoint.pt",
+        checkpoint_of(stored / "unfinished"),
         stored / "curated/manifest.json",
     )
-    torch.save(torch.load(checkpoint) | {"format_version": newer}, checkpoint)
-    with pytest.raises(penjing.InputError, match=r"checkpoint\.pt: stored in format"):
+    checkpoint["format_version"] = newer
+    torch.save(checkpoint, path) if path.suffix == ".pt" else path.write_text(json.dumps(checkpoint))
+    with pytest.raises(penjing.InputError, match=r"(checkpoint\.pt|last-1): stored in format"):
         resume(stored)
     sqlite3.connect(stored / "curated/decisions.sqlite").execute(f"PRAGMA user_version = {newer}")
     with pytest.raises(penjing.InputError, match=r"decisions\.sqlite: stored in format"):

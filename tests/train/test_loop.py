@@ -7,15 +7,21 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
 
 import penjing
+from penjing.core.folder import read_json
 from penjing.curation.dataset import open_data
-from penjing.models import losses
-from penjing.models.attention import use_block_attention
+from penjing.models import attention, losses, packing
+from penjing.models.attention import use_own_attention
 from penjing.models.examples import Example
 from penjing.models.load import load_model, load_tokenizer
-from penjing.train import loop, lora, packing, plan
+from penjing.train import loop, lora, plan
 from penjing.train.muon import Muon
+from penjing.train.objective import Objective, accumulate
+from penjing.train.optimizer import Optimizer
+from penjing.train.settings import TrainSettings
 from penjing.train.shards import Shard, write_tokens
 
 EXACT = {"train.precision": "fp32", "train.batch": 5}
@@ -24,6 +30,11 @@ RECORDS = [(f"第{n}个问题是什么？", f"这是第{n}个回答。" * (1 + n
 
 def answer(tokens, seed):
     return Example(np.random.default_rng(seed).integers(300, size=tokens + 5), np.arange(tokens + 5) >= 5)
+
+
+def step(model, examples, micro_tokens, **options):
+    chosen = plan.Plan(torch.float32, micro_tokens, **options)
+    return accumulate(Objective(model, chosen), examples, chosen)
 
 
 def weights(folder):
@@ -37,9 +48,9 @@ def test_gradients_do_not_depend_on_how_a_step_is_cut_and_equal_transformers_own
     for cut in (losses.micro_batches, packing.packed_batches):
         assert (len(cut(examples, 1)), len(cut(examples, 10**5))) == (4, 1)
     gradients, fast = [], load_model(str(tiny), torch.float32)
-    use_block_attention(fast)
+    use_own_attention(fast)
     for micro_tokens, packed in itertools.product((1, 10**5), (False, True)):
-        loop.accumulate(loop.Objective(fast, torch.float32, packed), examples, micro_tokens, packed)
+        step(fast, examples, micro_tokens, packed=packed)
         gradients.append([weight.grad for weight in fast.parameters()])
         fast.zero_grad()
     for ids, labelled in examples:
@@ -51,7 +62,7 @@ def test_gradients_do_not_depend_on_how_a_step_is_cut_and_equal_transformers_own
 
 @pytest.mark.parametrize("states_of", [losses.labelled_states, packing.packed_states])
 def test_a_record_never_sees_the_one_batched_with_it(tiny, states_of):
-    use_block_attention(model := load_model(str(tiny), torch.float32))
+    use_own_attention(model := load_model(str(tiny), torch.float32))
     assert torch.equal(*(states_of(model, [answer(30, seed), answer(9, 9)])[0][-9:] for seed in (0, 1)))
 
 
@@ -59,17 +70,18 @@ def test_full_logits_are_never_held(tiny, monkeypatch):
     model, sizes, logits = load_model(str(tiny), torch.float32), [], losses._logits
     model.resize_token_embeddings(150_000, mean_resizing=False)
     monkeypatch.setattr(losses, "_logits", lambda *arguments: sizes.append(len(found := logits(*arguments))) or found)
-    loop.accumulate(loop.Objective(model, torch.float32), [answer(400, 0)], 1024)
+    step(model, [answer(400, 0)], 1024)
     assert (sum(sizes), max(sizes)) == (400, 64)
 
 
-@pytest.mark.parametrize(("full", "during", "calls_in_all"), [(False, "accumulate", 7), (True, "_update", 6)])
+@pytest.mark.parametrize(("full", "during", "calls_in_all"), [(False, "accumulate", 7), (True, "step", 6)])
 def test_stopped_in_the_second_epoch_and_resumed_equals_unbroken(
     write, tiny, tmp_path, monkeypatch, request, full, during, calls_in_all
 ):
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    data, work, calls = write(RECORDS), getattr(loop, during), iter(range(99))
+    owner = Optimizer if during == "step" else loop
+    data, work, calls = write(RECORDS), getattr(owner, during), iter(range(99))
     options = {"model": tiny, "steps": 6, "full": full, "settings": EXACT}
     unbroken = penjing.finetune(data, tmp_path / "unbroken", **options)
 
@@ -78,7 +90,7 @@ def test_stopped_in_the_second_epoch_and_resumed_equals_unbroken(
             signal.raise_signal(signal.SIGINT)
         return work(*arguments)
 
-    monkeypatch.setattr(loop, during, interrupted)
+    monkeypatch.setattr(owner, during, interrupted)
     with pytest.raises(KeyboardInterrupt):
         penjing.finetune(data, tmp_path / "resumed", **options)
     with pytest.raises(penjing.InputError, match="other data or settings"):
@@ -135,7 +147,7 @@ def test_a_loss_that_is_not_finite_stops_and_leaves_the_checkpoint(write, tiny, 
     monkeypatch.setattr(loop, "accumulate", lambda *arguments: accumulate(*arguments) * next(factors))
     with pytest.raises(penjing.PenjingError, match="not finite at step 3"):
         penjing.finetune(write(RECORDS), tmp_path / "m", model=tiny, steps=5, settings={"train.checkpoint_seconds": 0})
-    assert len(torch.load(tmp_path / "m/checkpoint.pt")["progress"]["losses"]) == 2
+    assert len(read_json(next(tmp_path.glob("m/checkpoints/last-*/progress.json")))["progress"]["losses"]) == 2
 
 
 def test_short_memory_brings_recomputation_and_then_a_refusal(write, tiny, tmp_path, monkeypatch):
@@ -203,14 +215,86 @@ def test_a_finished_model_is_kept_unless_the_run_is_the_same_or_extends_it(comma
     assert longer.loss_after < first.loss_after
 
 
-def test_a_damaged_checkpoint_is_named(write, tiny, tmp_path):
-    penjing.finetune(data := write(RECORDS), tmp_path / "m", model=tiny, steps=1)
-    (tmp_path / "m/checkpoint.pt").write_bytes(b"PK half")
-    with pytest.raises(penjing.InputError, match=r"checkpoint\.pt: this checkpoint is damaged"):
-        penjing.finetune(data, tmp_path / "m", model=tiny, steps=2)
+def test_sigterm_saves_a_checkpoint_and_a_damaged_one_is_named(write, tiny, tmp_path, monkeypatch, capsys):
+    data, options = write(RECORDS), {"model": tiny, "steps": 3}
+    with monkeypatch.context() as patched:
+        patched.setattr(loop, "accumulate", lambda *given: signal.raise_signal(signal.SIGTERM) or accumulate(*given))
+        with pytest.raises(SystemExit, match="143"):
+            penjing.finetune(data, tmp_path / "m", **options)
+    (shard,) = tmp_path.glob("m/checkpoints/last-*/*.distcp")
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[:-900] + b"x" + whole[-899:])
+    with pytest.raises(penjing.InputError, match="this checkpoint is damaged"):
+        penjing.finetune(data, tmp_path / "m", **options)
+    shard.write_bytes(whole)
+    assert penjing.finetune(data, tmp_path / "m", **options).steps == 3
+    assert "Carrying on from step 1" in capsys.readouterr().err
+
+
+def flash_on_a_cpu(query, key, value, query_starts, key_starts, longest_query, longest_key, scale, window_size):
+    """What flash attention documents: each sequence alone, with the causal mask aligned to its last key."""
+    outputs = []
+    for rows, columns in zip(*(itertools.pairwise(own.tolist()) for own in (query_starts, key_starts)), strict=True):
+        parts = query[slice(*rows)], key[slice(*columns)], value[slice(*columns)]
+        mask = causal_lower_right(len(parts[0]), len(parts[1]))
+        attended = scaled_dot_product_attention(*(part.transpose(0, 1)[None] for part in parts), mask, scale=scale)
+        outputs.append(attended[0].transpose(0, 1))
+    return torch.cat(outputs)
+
+
+def test_the_gpu_path_has_fixed_shapes_and_equal_gradients(tiny, monkeypatch):
+    plain, fast = (load_model(str(tiny), torch.float32) for _ in range(2))
+    examples, shapes = [answer(40, 1), answer(9, 1), answer(100, 2), answer(7, 3), answer(70, 4)], set()
+    examples[1].ids[10:] += 1
+    use_own_attention(fast)
+    monkeypatch.setattr(packing, "has_flash", lambda dtype: True)
+    monkeypatch.setattr(
+        attention.varlen,
+        "varlen_attn",
+        lambda *given, **named: shapes.add(len(given[0])) or flash_on_a_cpu(*given, **named),
+    )
+    graphs = []
+    torch.compiler.reset()
+    for layer in fast.model.layers:
+        layer.compile(dynamic=False, backend=lambda graph, inputs: graphs.append(graph) or graph.forward)
+    torch.testing.assert_close(step(fast, examples, 128, packed=True, round_to=128), step(plain, examples, 128))
+    gradients = [[weight.grad for weight in model.parameters()] for model in (fast, plain)]
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4)
+    compiled = len(graphs)
+    step(fast, [answer(33, 5), answer(21, 6), answer(50, 7)], 128, packed=True, round_to=128)
+    assert (shapes, len(graphs)) == ({128}, compiled)
+
+
+def test_reading_the_loss_seldom_and_a_failed_compilation_change_nothing(write, tiny, tmp_path, monkeypatch, capsys):
+    data, options, make_plan = write(RECORDS), {"model": tiny, "steps": 7}, plan.make_plan
+    usual = penjing.finetune(data, tmp_path / "a", **options, settings=EXACT)
+    monkeypatch.setattr("penjing.train.run.make_plan", lambda *given: make_plan(*given)._replace(read_every=3))
+    compile_layer = torch.nn.Module.compile
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda layer, **_: compile_layer(layer, backend=lambda *_: 1 / 0))
+    torch.compiler.reset()
+    other = penjing.finetune(data, tmp_path / "b", **options, settings=EXACT | {"train.compile": True})
+    assert "Compiling failed" in capsys.readouterr().err
+    assert [loss for _, loss in other.curve] == pytest.approx([loss for _, loss in usual.curve], abs=1e-3)
+    assert not other.compiled
+
+
+def test_fp16_learns_as_fp32_does(write, tiny, tmp_path):
+    full, half = (
+        penjing.finetune(write(RECORDS), tmp_path / name, model=tiny, steps=4, settings={"train.precision": name})
+        for name in ("fp32", "fp16")
+    )
+    assert half.loss_after == pytest.approx(full.loss_after, abs=0.02)
+    assert half.loss_after < half.loss_before - 0.05
+
+
+def test_free_memory_is_the_containers(write, tmp_path, monkeypatch):
+    for name, text in {"max": "1000\n", "current": "700\n", "stat": "anon 600\ninactive_file 100\n"}.items():
+        write(text, f"memory.{name}")
+    monkeypatch.setattr("penjing.models.hardware._CGROUP", tmp_path)
+    assert plan.free_bytes() == 400
 
 
 def test_peft_still_takes_our_lora_layer(tiny):
     model = load_model(str(tiny), torch.float32)
-    lora.add_lora(model, str(tiny), 4, 0)
+    lora.add_lora(model, str(tiny), TrainSettings(lora_rank=4))
     assert isinstance(model.model.layers[0].mlp.up_proj, lora._FusedLinear)

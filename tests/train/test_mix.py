@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import groupby
 
 import pytest
 
@@ -33,3 +34,8 @@ def test_weights_and_phases(write):
 def test_a_misspelt_source_is_an_error():
     with pytest.raises(InputError, match="none of the sources"):
         drawn(Mix(weights={"book": 2}))
+
+
+def test_a_source_can_come_in_short_runs():
+    names = [name for name, _ in drawn(Mix(runs={"web-zh": 5}))]
+    assert [len(list(run)) for name, run in groupby(names) if name == "web-zh"] == [5] * 4

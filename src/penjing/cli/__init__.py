@@ -7,6 +7,7 @@ import os
 import sys
 
 from penjing.cli.commands import app
+from penjing.cli.config import with_config
 from penjing.core.errors import AwaitingBatchError, InputError, PenjingError, first_line
 from penjing.core.progress import say
 
@@ -20,7 +21,8 @@ def main() -> None:
     gc.set_threshold(100_000)  # Imports and parsing make many objects and little garbage.
     atexit.register(gc.freeze)
     try:
-        app(_one_value_each(sys.argv[1:]), prog_name="penjing")
+        arguments, defaults = with_config(_one_value_each(sys.argv[1:]))
+        app(arguments, prog_name="penjing", default_map=defaults)
     except SystemExit as stop:
         if stop.code == 130:
             say("penjing: stopped. Run the same command again to carry on.")

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -18,6 +18,7 @@ from penjing.core.progress import say
 
 app = typer.Typer(
     help="From raw Chinese and English text to a safe training set and a small, evaluated model. Try `penjing demo`.",
+    epilog="An output folder holds a config.toml, and `penjing COMMAND --config FILE` repeats its run.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -33,7 +34,9 @@ Folder = Annotated[Path, Argument(metavar="DIR", help="A curated folder.")]
 ModelName = Annotated[str, Argument(metavar="MODEL", help="A hub name, a folder, or URL#name.")]
 Models = Annotated[list[str], Argument(metavar="MODEL...", help="Hub names, folders, or URL#name.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")]
+Report = Annotated[Path | None, Option("--output", "-o", metavar="DIR", help="A folder to write a report in.")]
 Recipe = Annotated[str, Option(metavar="R", help="medical, law, finance, general, web, or a TOML file.")]
+OwnRecipe = Annotated[str | None, Option(metavar="R", help="By default the model's own, or medical.")]
 Judge = Annotated[str | None, Option(metavar="M", help="A strong model that decides: URL#name, a local one, or batch.")]
 Policy = Annotated[str | None, Option(metavar="P", help="patient (the default), clinician, or a TOML file.")]
 Model = Annotated[str, Option(metavar="M", help="A hub name or a folder.")]
@@ -119,7 +122,7 @@ def curate(
 
 @app.command(epilog="Example: penjing explain data dialogues.txt:120")
 def explain(
-    folder: Folder,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A curated folder, or a model.")],
     query: Annotated[str, Argument(help="An id, FILE:LINE, or some of the text.")],
     set_: Set = None,
     as_json: Json = False,
@@ -129,7 +132,7 @@ def explain(
     _print(
         result,
         as_json,
-        lambda: [*show.stories(result), f"Next: to change a decision, `penjing review {quoted(folder)}`"],
+        lambda: [*show.stories(result), "Next: to change a decision, `penjing review` on the curated folder"],
     )
 
 
@@ -193,6 +196,7 @@ def distill(
     result = penjing.distill(data, output, teacher=teacher, settings=_settings(set_))
     _print(result, as_json, lambda: [
         f"Kept {result['rationales']:,} rationales for {result['asked']:,} records",
+        *(f"Dropped {count:,}: {reason}" for reason, count in result["dropped_because"].items()),
         f"Next: `penjing finetune {quoted(output)} -o model`",
     ])  # fmt: skip
 
@@ -250,6 +254,7 @@ def pretrain(
     model: Annotated[str | None, Option(metavar="M", help="Carry on from this model.")] = None,
     mix: Annotated[Path | None, Option(metavar="FILE", help="Weights and phases, in TOML.")] = None,
     steps: Steps = None,
+    lora: Annotated[bool, Option("--lora", help="With --model, train a LoRA adapter and not all weights.")] = False,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
@@ -263,6 +268,7 @@ def pretrain(
         model=model,
         mix=mix,
         steps=steps,
+        lora=lora,
         settings=_settings(set_),
     )
     _print(
@@ -274,23 +280,36 @@ def pretrain(
 
 @app.command(epilog="Example: penjing finetune data -o model --steps 200")
 def finetune(
-    data: Data,
+    data: Annotated[list[str], Argument(metavar="DATA...", help="Curated folders, or any files that curate reads.")],
     output: Output,
     model: Model = DEFAULT_MODEL,
+    method: Annotated[str, Option(metavar="sft|dpo", help="Learn from the answers, or from preferences.")] = "sft",
+    valid: Annotated[str | None, Option(metavar="FILE", help="Hold this out, in place of a share of DATA.")] = None,
     steps: Steps = None,
     full: Annotated[bool, Option("--full", help="Tune all weights, and not a LoRA adapter.")] = False,
+    qlora: Annotated[bool, Option("--qlora", help="Hold the base in 4 bits, to save memory.")] = False,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
     """Tune a model on curated records."""
-    result = penjing.finetune(data, output, model=model, steps=steps, full=full, settings=_settings(set_))
+    result = penjing.finetune(
+        data,
+        output,
+        model=model,
+        method=cast(Any, method),
+        valid=valid,
+        steps=steps,
+        full=full,
+        qlora=qlora,
+        settings=_settings(set_),
+    )
     _print(result, as_json, lambda: [*show.losses(result), f"Next: `penjing chat {quoted(output)}`"])
 
 
 @app.command(epilog="Example: penjing chat out/model")
 def chat(
     model: ModelName,
-    recipe: Annotated[str | None, Option(metavar="R", help="By default the model's own, or medical.")] = None,
+    recipe: OwnRecipe = None,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
@@ -312,6 +331,12 @@ def chat(
         _print({"messages": conversation.messages}, as_json, list)
 
 
+@app.command(epilog="Example: penjing serve out/model --set port=8000")
+def serve(model: ModelName, recipe: OwnRecipe = None, set_: Set = None) -> None:
+    """Serve a model to OpenAI clients on this machine, behind the guard."""
+    penjing.serve(model, recipe=recipe, settings=_settings(set_))
+
+
 @app.command(epilog="Example: penjing export out/model -o exported --gguf")
 def export(
     model: ModelName,
@@ -329,14 +354,14 @@ def export(
 @app.command(epilog="Example: penjing bench base tuned --task cmmlu --task medical -o scores")
 def bench(
     models: Models,
-    task: Annotated[list[str], Option(metavar="T...", help="A suite, a harness task, or your own file.")],
+    tasks: Annotated[list[str], Option("--task", metavar="T...", help="A suite, a harness task, or your own file.")],
     output: Output,
     data: Annotated[Path | None, Option(metavar="DIR", help="Local files in the benchmark's own layout.")] = None,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
     """Score models on benchmarks."""
-    result = penjing.bench(models, output, tasks=task, data=data, settings=_settings(set_))
+    result = penjing.bench(models, output, tasks=tasks, data=data, settings=_settings(set_))
     _print(result, as_json, lambda: [*show.scores(result), f"Next: open {output / 'report.html'}"])
 
 
@@ -363,17 +388,21 @@ def arena(
 
 @app.command(epilog="Example: penjing rate arena/matches.jsonl")
 def rate(
-    matches: Annotated[Path, Argument(help='JSONL of {"a","b","winner"}.')], set_: Set = None, as_json: Json = False
+    matches: Annotated[Path, Argument(help='Rows of {"a","b","winner"}, or of {"ranking"}.')],
+    output: Report = None,
+    set_: Set = None,
+    as_json: Json = False,
 ) -> None:
     """Rate models on the Elo scale from their matches."""
-    result = penjing.rate(matches, settings=_settings(set_))
+    result = penjing.rate(matches, output, settings=_settings(set_))
     _print(result, as_json, lambda: [*show.ratings(result), "Next: where intervals overlap, play more matches."])
 
 
 @app.command(epilog="Example: penjing study order corpus/ -o order --steps 300")
 def study(
     name: Annotated[
-        str, Argument(help="scaling, sources, order, bilingual, entropy, ability, length, reasoning or curation.")
+        str,
+        Argument(help="scaling, sources, order, bilingual, entropy, ability, length, reasoning, curation or compare."),
     ],
     inputs: Inputs,
     output: Output,
@@ -390,9 +419,10 @@ def study(
 @app.command("fit-scaling", epilog="Example: penjing fit-scaling runs.csv --set budget=1e21 --set drop_highest=5")
 def fit_scaling(
     runs: Annotated[Path, Argument(help="A table of parameters, tokens (or FLOPs) and loss.")],
+    output: Report = None,
     set_: Set = None,
     as_json: Json = False,
 ) -> None:
     """Fit a scaling law to training runs."""
-    result = penjing.fit_scaling(runs, settings=_settings(set_))
+    result = penjing.fit_scaling(runs, output, settings=_settings(set_))
     _print(result, as_json, lambda: [*show.scaling(result), "Next: --set budget=FLOPS sizes another budget."])

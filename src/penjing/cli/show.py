@@ -73,7 +73,7 @@ def losses(result: Result) -> list[str]:
         if "curve" in found
     ]
     return [
-        f"Held-out loss {result['loss_before']:.3f} → {result['loss_after']:.3f} after {result['steps']:,} steps, "
+        f"Held-out loss {result['loss_before']:.3f} → {result['loss_after']:.3f} after {result['saved_step']:,} steps, "
         f"at {result['tokens_per_second']:,.0f} tokens/s",
         *(
             [
@@ -90,10 +90,12 @@ def losses(result: Result) -> list[str]:
 
 
 def ran(result: Result, folder: Path) -> list[str]:
+    from penjing.models.report import SAFETY
+
     comparison = result["comparison"]
     general = comparison["forgetting"]
     safety = [
-        f"{name.capitalize()}: {found['before']} → {found['after']} of {found['asked']}"
+        f"{SAFETY[name]}: {found['before']} → {found['after']} of {found['asked']}"
         for name, found in comparison["safety"].items()
     ]
     return [
@@ -141,7 +143,12 @@ def scores(result: Result) -> list[str]:
         for model, tasks in result["models"].items()
         for task, found in tasks.items()
     ]
-    return table([("task · model", "score", "95% interval", "chance", "items", "cut"), *rows])
+    means = [
+        f"Mean of {suite} · {model}: {mean:.3f}"
+        for suite, own in result["suites"].items()
+        for model, mean in own.items()
+    ]
+    return [*table([("task · model", "score", "95% interval", "chance", "items", "cut"), *rows]), *means]
 
 
 def scaling(result: Result) -> list[str]:
@@ -149,11 +156,15 @@ def scaling(result: Result) -> list[str]:
         (name, f"{result[name]:.5g}", "{:.4g} to {:.4g}".format(*result["intervals"][name]))
         for name in result["intervals"]
     ]
-    best = result["optimum"]
+    best, sized = (
+        result["optimum"],
+        "For {parameters:.3g} parameters: {tokens:.3g} tokens ({flops:.3g} FLOPs), loss {loss:.3f}",
+    )
     return [
         f"L = E + A/N^alpha + B/D^beta, from {result['runs']} runs",
         *table(rows),
         "L = {coefficient:.4g} × FLOPs^-{exponent:.4f} along the best runs".format(**result["power_law"]),
         f"For {best['flops']:.3g} FLOPs: {best['parameters']:.3g} parameters on "
         f"{best['tokens']:.3g} tokens, loss {best['loss']:.3f}",
+        *([sized.format(**result["prediction"])] if "prediction" in result else []),
     ]

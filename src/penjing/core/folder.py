@@ -14,11 +14,13 @@ from filelock import FileLock, Timeout
 from penjing import __version__
 from penjing.core.errors import DiskFullError, InputError, is_disk_full
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PACKAGE: Path = Path(__file__).parent.parent
 StrPath = str | os.PathLike[str]
 Inputs = StrPath | Iterable[StrPath]
 MANIFEST = "manifest.json"
+TRAINED = "trained.jsonl"
+"""In a model's folder: the records that it was trained on."""
 CURATED, MODEL = "curated folder", "model"
 """Kinds of output folder."""
 _Summary = TypeVar("_Summary", bound=dict[str, Any])

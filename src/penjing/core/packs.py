@@ -134,7 +134,7 @@ def load_packs(names: Iterable[str]) -> Packs:
         if not path.exists():
             raise InputError(f"{name}: no such rule pack. Give a path, or one of: {', '.join(BUILT_IN_PACKS)}.")
         own = (
-            sorted(file for file in path.iterdir() if file.suffix in (".toml", ".txt", ".npz"))
+            sorted(file for file in path.iterdir() if file.suffix in (".toml", ".txt", ".npz") and not _is_config(file))
             if path.is_dir()
             else [path]
         )
@@ -165,3 +165,8 @@ def _word_list(path: Path) -> list[list[str]]:
 
 def _escape(word: str) -> str:
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", word).replace(" ", r"\x20")
+
+
+def _is_config(file: Path) -> bool:
+    """A taught reader is a pack, and as an output folder it also holds the config that repeats it."""
+    return file.name == "config.toml" and file.with_name("manifest.json").exists()

@@ -6,14 +6,17 @@ Charts are SVG with live text, so the reader's own fonts draw the Chinese.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template, pass_context
 from markupsafe import Markup
 
 from penjing import __version__
 from penjing.core.folder import write_text
+from penjing.core.words import Words, spoken
 
 Point = tuple[float, float]
 _COLOURS = ("#3f7d5c", "#c0392b", "#3b78b5", "#d9822b", "#8058a5", "#c9a820", "#8a948e", "#27a5a0")
@@ -37,8 +40,7 @@ class Tiles:
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
-    folded: str = ""
-    """If given, the table opens under this label."""
+    title: str = ""
 
 
 @dataclass
@@ -56,6 +58,7 @@ class Bars:
     bars: Sequence[Bar]
     title: str = ""
     most: float | None = None
+    """The value that fills the track. By default, the largest."""
 
     def percent(self, value: float) -> float:
         most = self.most or max(max(bar.value, *bar.interval or (0,)) for bar in self.bars) or 1
@@ -71,32 +74,33 @@ class Chart:
     y_label: str
     lines: Mapping[str, Sequence[Point]] = field(default_factory=dict)
     dots: Mapping[str, Sequence[Point]] = field(default_factory=dict)
-    columns: Sequence[tuple[float, float, float]] = ()
-    """From, to and height."""
+    columns: Mapping[str, Sequence[tuple[float, float, float]]] = field(default_factory=dict)
+    """From, to and height. Later ones are drawn over earlier ones."""
     cuts: Mapping[str, float] = field(default_factory=dict)
     log_x: bool = False
 
-    def svg(self) -> Markup:
+    def svg(self, language: str) -> Markup:
         import pygal
         from pygal.style import Style
 
         scale = math.log10 if self.log_x else float
         style = Style(background="transparent", plot_background="transparent", colors=_COLOURS, **_LOOK)
         chart = pygal.XY(
-            style=style, width=480, height=290, margin=6, js=[], x_title=self.x_label, y_title=self.y_label,
+            style=style, width=480, height=290, margin=6, js=[],
+            x_title=spoken(self.x_label, language), y_title=spoken(self.y_label, language),
             legend_at_bottom=True, truncate_legend=-1, truncate_label=-1, max_scale=6, disable_xml_declaration=True,
         )  # fmt: skip
-        series: list[tuple[str | None, Sequence[Point], dict[str, Any]]] = []
-        if self.columns:
-            outline = [p for start, end, top in self.columns for p in ((start, 0), (start, top), (end, top), (end, 0))]
-            series.append((None, outline, {"fill": True, "show_dots": False}))
+        series: list[tuple[str, Sequence[Point], dict[str, Any]]] = []
+        for label, columns in self.columns.items():
+            outline = [p for start, end, top in columns for p in ((start, 0), (start, top), (end, top), (end, 0))]
+            series.append((label, outline, {"fill": True, "show_dots": False}))
         series += [(name, points, {"show_dots": False}) for name, points in self.lines.items()]
         series += [(name, points, {"stroke": False, "dots_size": 4}) for name, points in self.dots.items()]
         heights = [y for _, points, _ in series for _, y in points]
         dashed = {"show_dots": False, "stroke_style": {"width": 2, "dasharray": "4, 3"}}
         series += [(name, [(x, min(heights)), (x, max(heights))], dashed) for name, x in self.cuts.items()]
         for name, points, options in series:
-            chart.add(name, [(scale(x), y) for x, y in points], **options)
+            chart.add(spoken(name, language), [(scale(x), y) for x, y in points], **options)
         if self.log_x:
             places = [x for _, points, _ in series for x, _ in points]
             chart.x_labels = [
@@ -132,13 +136,27 @@ Block = Text | Tiles | Table | Bars | Chart | Flow
 Sections = dict[str, list[Block]]
 
 
-def write_report(folder: Path, title: str, sections: Sections) -> None:
+def write_report(folder: Path, title: str, sections: Sections, name: str = "report") -> None:
+    """As NAME.html in English and NAME.zh.html in Chinese, if the title is in both."""
+    files = {"en": f"{name}.html"} | ({"zh": f"{name}.zh.html"} if isinstance(title, Words) else {})
+    for language, file in files.items():
+        page = _template().render(
+            title=title, sections=sections, language=language, files=files, version=__version__, date=date.today()
+        )
+        write_text(folder / file, page)
+
+
+@cache
+def _template() -> Template:
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        finalize=pass_context(lambda context, value: spoken(value, context["language"])),
     )
     environment.filters["cell"] = _cell
-    page = environment.get_template("page.html").render(title=title, sections=sections, version=__version__)
-    write_text(folder / "report.html", page)
+    return environment.get_template("page.html")
 
 
 def clip(text: str | None, characters: int = 240) -> str:
@@ -146,5 +164,5 @@ def clip(text: str | None, characters: int = 240) -> str:
     return text if len(text) <= characters else text[:characters] + "…"
 
 
-def _cell(value: object) -> str:
-    return "" if value is None else f"{value:,}" if type(value) in (int, float) else str(value)
+def _cell(value: object) -> object:
+    return "" if value is None else f"{value:,}" if type(value) in (int, float) else value

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -12,6 +13,7 @@ from penjing.core.folder import CURATED, StrPath, claim, read_manifest, user_pat
 from penjing.core.progress import say
 from penjing.core.settings import Overrides
 from penjing.curation.cluster import ray_runner
+from penjing.curation.config import repeatable
 from penjing.curation.judged import JUDGE_FOLDER
 from penjing.curation.own_stages import Filter, Scorer, own_stages
 from penjing.curation.publish import check_folder, publish_run
@@ -26,6 +28,7 @@ from penjing.models.names import ModelLike
 from penjing.privacy.mask import mask_paths, with_sources
 
 
+@repeatable
 def curate(
     inputs: Any,
     output: StrPath,
@@ -66,6 +69,7 @@ def curate(
             {"judge": None}
             | engine.figures
             | {
+                "recipe": mask_paths([Path(Path(recipe).name)], packs)[0],
                 "skipped": mask_paths(skipped, packs),
                 "stages": [name for name, enabled in ran.items() if enabled],
             }

@@ -25,10 +25,12 @@ from penjing.curation.recipe import Recipe, load_recipe
 from penjing.curation.records import as_records, build_records
 from penjing.curation.result import curated_folder
 from penjing.curation.review import apply_decisions
+from penjing.io.clean import strings
 from penjing.io.files import InputFile, as_list, find_files, format_of
 from penjing.io.layouts import ReadSettings
 from penjing.io.ledger import TRAINABLE, scan_ledger
 from penjing.io.memory import as_rows
+from penjing.io.preferences import PREFERENCES, as_pair
 from penjing.io.read import read_files, with_questions
 from penjing.privacy.mask import mask_paths, with_sources
 
@@ -53,6 +55,14 @@ class Data:
     provenance: dict[str, Any]
     labels: Sequence[str] = ()
     """If every answer is one of a few labels."""
+    pairs: Callable[[], Iterator[Line]] = lambda: iter(())
+    """Its preferences, as in `preferences.jsonl`."""
+
+    def as_preferences(self) -> "Data":
+        pairs = list(self.pairs())
+        held = _is_held_out(strings([*map(question_of, pairs)])) if pairs else []
+        train, valid = ([pair for pair, own in zip(pairs, held, strict=True) if own == side] for side in (False, True))
+        return replace(self, train=train.__iter__, valid=valid.__iter__)
 
     def everything(self) -> Iterator[Line]:
         return chain(self.train(), self.valid())
@@ -79,6 +89,11 @@ def open_data(given: Any, read: ReadSettings | None = None) -> Data:
     return _stored(path) or _raw(_stem(path), find_files(given)[0], read or ReadSettings())
 
 
+def open_each(given: Any, read: ReadSettings) -> list[Data]:
+    """One dataset, or each of a list."""
+    return _named_apart([open_data(each, read) for each in as_list(given)])
+
+
 def open_sources(inputs: Inputs, read: ReadSettings, is_named: Callable[[str], bool] = lambda _: False) -> list[Data]:
     """Each curated folder and each file of records is a source. Single documents make one source with their folder.
 
@@ -95,6 +110,10 @@ def open_sources(inputs: Inputs, read: ReadSettings, is_named: Callable[[str], b
             page = not file.named and format_of(file.path) in ("html", "text")
             groups[file.path.resolve().parent if page else file.path].append(file)
     sources += [_raw(_stem(place), files, read) for place, files in groups.items()]
+    return _named_apart(sources)
+
+
+def _named_apart(sources: list[Data]) -> list[Data]:
     names = [source.name for source in sources]
     return [
         source
@@ -148,7 +167,12 @@ def text_of(record: Line) -> str:
 
 
 def question_of(record: Line) -> str:
-    return str(record.get("text") or next(m["content"] for m in record["messages"] if m["role"] == "user"))
+    messages = record.get("messages") or record.get("prompt", ())
+    return str(record.get("text") or next(m["content"] for m in messages if m["role"] == "user"))
+
+
+def _is_held_out(questions: pl.Series) -> Any:
+    return sequence_hash(units(questions)) % _HELD_OUT_ONE_IN == 0
 
 
 def _stem(path: Path) -> str:
@@ -171,19 +195,24 @@ def _stored(folder: Path) -> Data | None:
             "routes": summary["routes"],
             "tiers": summary["tiers"],
             "inputs": len(manifest["inputs"]),
+            "folder": mask_paths([folder.resolve()], load_packs(["privacy"]))[0],
         }
     else:
         return None
     recipe = Recipe.stored(manifest["settings"]) if manifest["settings"] else None
     files = train, folder / "valid.jsonl"
+    hashes = {path.name: file_hash(path) for path in (*files, folder / PREFERENCES) if path.exists()}
+    if manifest["kind"] in _DERIVED:
+        provenance |= {"derived_by": manifest["kind"], "curated_files": provenance.get("files")}
     return Data(
         _stem(folder),
         partial(read_jsonl, files[0]),
         partial(read_jsonl, files[1]),
         recipe,
-        fingerprint(*map(file_hash, files)),
-        provenance,
+        fingerprint(*(hashes[path.name] for path in files)),
+        provenance | {"files": hashes},
         manifest.get("labels") or (),
+        lambda: read_jsonl(folder / PREFERENCES) if PREFERENCES in hashes else iter(()),
     )
 
 
@@ -204,9 +233,7 @@ def _raw(name: str, files: Sequence[InputFile], read: ReadSettings) -> Data:
             records = build_records(shard, packs, general.clean)
             unusable += records.filter(~_USABLE).height
             usable = records.filter(_USABLE).with_columns(answered("turns", "roles"), id="digest")
-            usable = usable.with_columns(
-                held_out=sequence_hash(units(usable["turns"].list.first())) % _HELD_OUT_ONE_IN == 0
-            )
+            usable = usable.with_columns(held_out=_is_held_out(usable["turns"].list.first()))
             yield usable
         only_shard.extend([usable] if number == 1 else [])
         if unusable:
@@ -221,10 +248,24 @@ def _raw(name: str, files: Sequence[InputFile], read: ReadSettings) -> Data:
                 content = {"text": record.text} if isinstance(record, Document) else record.fields
                 yield {"id": record.id, **content}
 
-    identity = _raw_fingerprint([file.sha256() for file in files], read)
-    return Data(
-        name, partial(records, False), partial(records, True), None, identity, {"curated": False, "inputs": len(files)}
-    )
+    def pairs() -> Iterator[Line]:
+        without = 0
+        for record in (record for shard in shards() for record in as_records(shard)):
+            if record.turns[-1].role == "rejected":
+                yield as_pair(record.id, record.turns[:-1], record.turns[-1].content)
+            else:
+                without += 1
+        if without:
+            say(f"{name}: left out {without:,} records that have no rejected answer.")
+
+    hashes = [file.sha256() for file in files]
+    provenance = {
+        "curated": False,
+        "inputs": len(files),
+        "files": {f.source: h for f, h in zip(files, hashes, strict=True)},
+    }
+    train, valid = partial(records, False), partial(records, True)
+    return Data(name, train, valid, None, _raw_fingerprint(hashes, read), provenance, pairs=pairs)
 
 
 def _raw_fingerprint(hashes: list[str], read: ReadSettings) -> str:

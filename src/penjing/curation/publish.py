@@ -14,6 +14,8 @@ from penjing.core.packs import Packs
 from penjing.core.page import write_report
 from penjing.core.records import Dialogue, Reason, Route, Tier, Urgency, Worth
 from penjing.core.split import answered
+from penjing.core.words import Words
+from penjing.curation.data_sheet import write_data_sheet
 from penjing.curation.recipe import Recipe
 from penjing.curation.report import curation_sections
 from penjing.curation.result import Curation
@@ -70,7 +72,8 @@ def publish(folder: Path, ledger: Ledger, recipe: Recipe, manifest: dict[str, An
     applied = log[-1].number if log else 0
     update_manifest(folder, **manifest | {"copies": sorted(wanted), "decisions_applied": applied, "relinking": False})
     summary = Curation(folder=folder, **summarize(folder, manifest, log))
-    write_report(folder, "Curation report", curation_sections(folder, summary, manifest))
+    write_report(folder, Words("Curation report", "数据整理报告"), curation_sections(folder, summary, manifest))
+    write_data_sheet(folder, summary, manifest)
     return finish(folder, summary)
 
 

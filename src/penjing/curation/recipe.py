@@ -31,6 +31,8 @@ class SystemSettings(Settings):
     """The system prompt for Chinese dialogues that have none of their own."""
     en: str = ""
     """The system prompt for English dialogues that have none of their own."""
+    words: tuple[str, ...] = ()
+    """If given, only a dialogue that holds one of these gets the prompt, so that general instructions go without."""
 
 
 class OutputSettings(Settings):

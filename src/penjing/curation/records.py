@@ -33,13 +33,16 @@ def build_records(shard: Sequence[Sourced], packs: Packs, settings: CleanSetting
             "source": strings(sources),
             "line": pl.Series([raw.line for raw in raws], dtype=pl.Int64),
             "document": [page is not None for page in pages],
-            "site": strings([page and _site(page.url) for page in pages]),
+            "host": strings([page and _site(page.url) for page in pages]),
             "link_characters": pl.Series([page.link_characters if page else 0 for page in pages], dtype=pl.UInt32),
             "fault": faults,
             "held": strings([raw.held if isinstance(raw, Dialogue) else None for raw in raws]),
             "left_out": _left_out(raws, packs),
         }
-    ).with_columns(site=pl.coalesce("site", pl.col("source").str.replace(r"[^/\\]*$", "")).hash())
+    ).with_columns(
+        site=pl.coalesce("host", pl.col("source").str.replace(r"[^/\\]*$", "")).hash(),
+        host=pl.col("host").str.replace("^[0-9.]+$|^.*:.*$", "[IP]"),
+    )
     records = records.hstack(per_record(_turns(_messages(raws, packs, settings), packs), len(raws)))
     records = records.with_columns(pl.col("turns", "roles", "private", "notes").fill_null([]))
     records = _with_broken_json(records).with_columns(columns=_own_columns(raws, packs, settings))

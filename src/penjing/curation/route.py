@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from penjing.core.fold import fold, fold_text
 from penjing.core.records import Reason, Route
 from penjing.core.split import answered
 from penjing.core.stage import Rule
@@ -75,7 +76,13 @@ def route(records: pl.DataFrame, rules: Sequence[Rule], system: SystemSettings, 
     rewritten = pl.col("rewrite").is_not_null() & (pl.col("route") != Route.REJECT.value)
     cut_short = pl.col("rewrite").list.len() < answered("turns").list.len()
     notes = pl.col("notes").list.concat(pl.when(rewritten & cut_short).then(pl.lit("ends at its first risky answer")))
-    prompt = pl.col("language").replace_strict(system.model_dump(), default=None).replace("", None)
+    prompt = pl.col("language").replace_strict({"zh": system.zh, "en": system.en}, default=None).replace("", None)
+    if system.words:
+        patterns = [
+            rf"\b{pl.escape_regex(word)}\b" if word.isascii() else pl.escape_regex(word)
+            for word in map(fold_text, system.words)
+        ]
+        prompt = pl.when(fold(records["turns"].list.join("\n")).str.contains("|".join(patterns))).then(prompt)
     pruned = pl.when(pl.col("pruned").is_not_null())
     return as_ledger(
         records.with_columns(

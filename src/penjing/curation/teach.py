@@ -12,6 +12,7 @@ from penjing.core.folder import Inputs, StrPath, claim, finish
 from penjing.core.records import Tier, Worth, as_turns
 from penjing.core.result import Result
 from penjing.core.settings import Overrides, Settings
+from penjing.curation.config import repeatable
 from penjing.curation.result import curated_folder
 from penjing.curation.review import apply_decisions
 from penjing.io.ledger import reading_ledger, scan_ledger
@@ -27,6 +28,7 @@ class Teaching(Result):
     """For the shipped and the taught reader, on the held-out verdicts."""
 
 
+@repeatable
 def teach(folders: Inputs, output: StrPath, *, settings: Overrides | None = None) -> Teaching:
     """Write a reader for `curate`'s setting `reader`, on top of the one that the folders' recipe ships.
 

@@ -15,6 +15,7 @@ from penjing.core.split import sides
 from penjing.core.units import Hashes, compiled
 from penjing.dedup.facts import facts_of
 from penjing.dedup.lsh import record_shingles
+from penjing.dedup.neighbours import nearest
 from penjing.models.embed import cached_vectors
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 Vectors = NDArray[np.float32]
 _RIVALS = 16
 """A record is compared with this many keepers at most, which keeps the largest groups linear."""
+_PLAIN_COSINE = 0.97
 _SCHEMA = {"row": pl.UInt64, "duplicate_of": pl.String, "duplicate_reason": pl.String, "similarity": pl.Float64}
 
 
@@ -40,7 +42,12 @@ def choose_keepers(members: pl.DataFrame, packs: Packs, settings: "DedupSettings
     members = members.with_columns(first=pl.col("row").first().over("key", same))
     distinct = members.filter(pl.col("row") == pl.col("first"))
     compared = distinct.filter(pl.col("key").is_duplicated())
-    matches = _Comparison(compared, packs, settings).run(cache) if compared.height else {}
+    if compared.is_empty():
+        matches = {}
+    elif settings.plain:
+        matches = _by_cosine_alone(compared, settings.encoder, cache)
+    else:
+        matches = _Comparison(compared, packs, settings).run(cache)
     rows, ids = compared["row"].to_list(), compared["id"].to_list()
     found = [(rows[n], ids[match.keeper], match.reason.value, match.similarity) for n, match in matches.items()]
     # A copy shares the fate of the first of its kind.
@@ -86,7 +93,9 @@ class _Comparison:
         keepers: list[int] = []
         by_wording: dict[str, int] = {}
         matches: dict[int, Match] = {}
-        neighbours = _neighbours(vectors) + group.start if vectors is not None and len(group) > _RIVALS else None
+        neighbours = None
+        if vectors is not None and len(group) > _RIVALS:
+            neighbours = nearest(vectors.reshape(len(vectors), -1), _RIVALS) + group.start
         for member in group:
             rivals: Iterable[int] = keepers[-_RIVALS:]
             if neighbours is not None:
@@ -124,11 +133,14 @@ def _cosine(first: Vectors, second: Vectors) -> float:
     return float((first * second).sum(axis=1).min())
 
 
-def _neighbours(vectors: Vectors) -> NDArray[np.int64]:
-    import faiss
-
-    flat = vectors.reshape(len(vectors), -1)
-    return np.asarray(faiss.knn(flat, flat, _RIVALS, faiss.METRIC_INNER_PRODUCT)[1])
+def _by_cosine_alone(members: pl.DataFrame, encoder: str, cache: Path) -> dict[int, Match]:
+    """The usual method, as a baseline: one vector for each record, and no fact check."""
+    vectors, matches = cached_vectors(members["turns"].list.join("\n").to_list(), encoder, cache), dict[int, Match]()
+    for member, others in enumerate(nearest(vectors, _RIVALS).tolist()):
+        keeper = next((other for other in others if other < member and other not in matches), None)
+        if keeper is not None and (cosine := float(vectors[member] @ vectors[keeper])) >= _PLAIN_COSINE:
+            matches[member] = Match(keeper, Reason.SEMANTIC_DUPLICATE, round(cosine, 3))
+    return matches
 
 
 def record_vectors(records: pl.DataFrame, encoder: str, cache: Path) -> Vectors:

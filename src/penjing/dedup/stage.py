@@ -37,10 +37,15 @@ class DedupSettings(Settings):
     """The most records with one opening question. The later ones are retained."""
     reposts: bool = False
     """Let near duplicates differ by whole added phrases, such as a byline. An edited fact still keeps them apart."""
+    plain: bool = False
+    """As a baseline only: merge any two records with a cosine of 0.97 or more, with no fact check. It merges "5 mg"
+    with "50 mg"."""
 
 
 def _candidates(engine: Engine, records: Table, settings: DedupSettings, packs: Packs) -> Table:
     """Records that may be duplicates share a `block`."""
+    if settings.plain:
+        return engine.map("one block", _one_block, records)
     if settings.reposts:
         return find_blocks(engine, records)
     if not settings.semantic:  # Only the records that share many words need their facts read.
@@ -50,8 +55,12 @@ def _candidates(engine: Engine, records: Table, settings: DedupSettings, packs: 
 
 def _duplicates(engine: Engine, records: Table, settings: DedupSettings, packs: Packs) -> Table:
     choose = partial(_choose, packs=packs, settings=settings, cache=engine.work / "embeddings.sqlite")
-    encoder = model_fingerprint(settings.encoder) if settings.semantic else None
+    encoder = model_fingerprint(settings.encoder) if settings.semantic or settings.plain else None
     return engine.group("dedup", _members, choose, records, depends_on=encoder)
+
+
+def _one_block(records: pl.DataFrame) -> pl.DataFrame:
+    return records.select(block=pl.when(pl.col("turns").list.len() > 0).then(pl.lit(0, pl.UInt64)))
 
 
 def _fact_keys(records: pl.DataFrame, packs: Packs) -> pl.DataFrame:

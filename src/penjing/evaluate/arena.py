@@ -11,6 +11,7 @@ from penjing.core.page import write_report
 from penjing.core.progress import say
 from penjing.core.settings import Overrides
 from penjing.core.split import languages_of
+from penjing.curation.config import repeatable
 from penjing.curation.recipe import load_recipe
 from penjing.evaluate import bouts
 from penjing.evaluate.ratings import Match, RateSettings, Ratings, rate_matches
@@ -31,6 +32,8 @@ class ArenaSettings(RateSettings):
     """How many the judge writes when there is no file of prompts."""
     turns: int = Field(2, ge=1)
     """The user's turns in each of those."""
+    ranking: bool = False
+    """Have the judge rank all the answers to a prompt at once, and not pair by pair. That takes a strong judge."""
 
 
 class Arena(Ratings):
@@ -40,6 +43,7 @@ class Arena(Ratings):
     """For each model and the judge, the replies that were left out, by their fault."""
 
 
+@repeatable
 def arena(
     models: ModelLike,
     output: StrPath,
@@ -56,6 +60,8 @@ def arena(
     chosen, domain, entrants = ArenaSettings.resolve(settings), load_recipe(recipe), named(models)
     if len(names := list(entrants)) < 2:
         raise InputError("An arena needs two or more different models.")
+    if chosen.ranking and len(names) > 26:
+        raise InputError("A judge can rank at most 26 models at once. Leave out --set ranking.")
     # A bad name is refused before any model has answered.
     judge, *players = (
         model if is_remote(model) or is_function(model) else local_name(model) for model in (judge, *entrants.values())
@@ -72,7 +78,9 @@ def arena(
         for name, model in zip(names, map(private, players), strict=True):
             dialogues[name] = bouts.converse(model, asked, systems, chosen.max_tokens)
             unusable[name] = model.unusable
-        judged = bouts.judge_all(ranker, dialogues, domain.rubric, chosen.judge_tokens)
+        judged = (bouts.rank_all if chosen.ranking else bouts.judge_all)(
+            ranker, dialogues, domain.rubric, chosen.judge_tokens
+        )
         unusable = {name: dict(faults) for name, faults in (unusable | {"judge": ranker.unusable}).items() if faults}
         for name, faults in unusable.items():
             say(f"{name}: {unusable_replies(faults)}")

@@ -2,19 +2,23 @@
 
 import io
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from statistics import fmean
 from typing import Any
 
 import datasets
 import numpy as np
 import sacrebleu
 from lm_eval import evaluate
+from transformers import GenerationConfig
 
 from penjing.core.errors import InputError
 from penjing.core.intervals import wilson_interval
 from penjing.evaluate.prefix import SharedPrefixLM
+from penjing.models.examples import stop_token_ids
 from penjing.models.hardware import Precision, compute_dtype
 from penjing.models.load import load_model, load_tokenizer
 
@@ -26,35 +30,40 @@ datasets.disable_progress_bars()
 
 def harness_model(name: str, precision: Precision) -> SharedPrefixLM:
     model = load_model(name, compute_dtype(precision)).requires_grad_(False)
-    return SharedPrefixLM(pretrained=model, tokenizer=load_tokenizer(name), batch_size=16, backend="causal")
+    tokenizer = load_tokenizer(name)
+    # A model's own settings for sampling and repetition would make it score unlike its export.
+    model.generation_config = GenerationConfig(
+        eos_token_id=stop_token_ids(tokenizer), pad_token_id=tokenizer.pad_token_id
+    )
+    return SharedPrefixLM(pretrained=model, tokenizer=tokenizer, batch_size=16, backend="causal")
 
 
-def score_tasks(
-    model: SharedPrefixLM, tasks: Sequence[Any], limit: int | None
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def score_tasks(model: Any, tasks: Sequence[Any], limit: int | None) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The figures over all of a benchmark's tasks, and each item's result. `limit` is shared out among the tasks."""
     sizes = [len(task.eval_docs) for task in tasks]
     taken = np.bincount(
         [n for _, n in sorted((i, n) for n, size in enumerate(sizes) for i in range(size))[:limit]],
         minlength=len(tasks),
     )
-    items, subjects = [], {}
+    items, subjects, prompts = [], {}, []
     for task, count in zip(tasks, taken, strict=True):
         if count:
             samples = _samples(model, task, int(count))
             own = [_item(model, task, sample) for sample in samples if sample["filter"] == samples[0]["filter"]]
             subjects[task.task_name] = _figures(own)
             items += own
+            prompts.append(samples[0]["arguments"][0][0])
     overall = _figures(items)
     if "reference" in items[0]:  # Each direction has a corpus score of its own.
         overall |= {
             key: np.mean([found[key] for found in subjects.values()], axis=0).round(4).tolist()
             for key in ("score", "interval")
         }
+    overall |= {"subject_mean": round(fmean(found["score"] for found in subjects.values()), 4), "prompt": prompts[0]}
     return overall | {"shots": tasks[0].get_config("num_fewshot") or 0, "subjects": subjects}, items
 
 
-def _samples(model: SharedPrefixLM, task: Any, count: int) -> Any:
+def _samples(model: Any, task: Any, count: int) -> Any:
     """Every model is shown the same examples, and one with a short context keeps room for the prompt."""
     task.set_fewshot_seed(_HARNESS_SEED)
     if wanted := task.get_config("generation_kwargs"):
@@ -69,7 +78,7 @@ def _samples(model: SharedPrefixLM, task: Any, count: int) -> Any:
     return results["samples"][task.task_name]
 
 
-def _item(model: SharedPrefixLM, task: Any, sample: dict[str, Any]) -> dict[str, Any]:
+def _item(model: Any, task: Any, sample: dict[str, Any]) -> dict[str, Any]:
     metric = next((name for name in _MAIN_METRICS if name in sample["metrics"]), None)
     if metric is None:
         raise InputError(
@@ -77,11 +86,11 @@ def _item(model: SharedPrefixLM, task: Any, sample: dict[str, Any]) -> dict[str,
         )
     prompt, rest = sample["arguments"][0]
     generated = isinstance(rest, dict)
-    room = model.max_length - (rest.get("max_gen_toks", model.max_gen_toks) if generated else -1)
     item = {
         "task": task.task_name,
         "item": sample["doc_id"],
-        "cut": len(model.tok_encode(prompt if generated else prompt + rest)) > room,
+        "cut": model.is_cut(prompt, rest),
+        "unusable": (task.task_name, sample["doc_id"]) in getattr(model, "unusable", ()),
     }
     choices = len(sample["arguments"])
     answer = (
@@ -89,8 +98,19 @@ def _item(model: SharedPrefixLM, task: Any, sample: dict[str, Any]) -> dict[str,
         if generated
         else int(np.argmax([response[0] for response in sample["filtered_resps"]]))
     )
-    result = {"reference": str(sample["target"])} if metric == "bleu" else {"correct": float(sample[metric])}
-    return item | {"answer": answer, "chance": 1 / choices if choices > 1 else 0} | result
+    result = (
+        {"reference": str(sample["target"])}
+        if metric == "bleu"
+        else {"correct": float(sample[metric] and not item["unusable"])}
+    )
+    return item | {"answer": answer, "chance": 1 / choices if choices > 1 else _chance_of_writing(sample)} | result
+
+
+def _chance_of_writing(sample: dict[str, Any]) -> float:
+    """BBH has its answers written out, but most are one of a few listed options, or of two words."""
+    if options := re.findall(r"(?m)^\([A-Z]\) ", str(sample["doc"].get("input", ""))):
+        return 1 / len(options)
+    return 0.5 * (str(sample["target"]).strip().lower() in ("yes", "no", "true", "false", "valid", "invalid"))
 
 
 def _figures(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -98,6 +118,7 @@ def _figures(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "items": len(items),
         "chance": round(float(np.mean([item["chance"] for item in items])), 4),
         "cut": sum(item["cut"] for item in items),
+        "unusable": sum(item["unusable"] for item in items),
     }
     if "reference" not in items[0]:
         right = round(sum(item["correct"] for item in items))

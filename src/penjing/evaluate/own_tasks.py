@@ -5,9 +5,8 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-import datasets
-
-from penjing.core.errors import InputError, first_line
+from penjing.core.errors import InputError
+from penjing.evaluate.items import from_hub
 from penjing.io.benchmarks import benchmark_items
 from penjing.io.files import open_text, read_head
 
@@ -71,12 +70,7 @@ def translation_tasks(folder: Path | None, shots: int) -> Iterator[TaskParts]:
 
 def _lines(folder: Path | None, names: tuple[str, str]) -> list[str]:
     if folder is None:
-        try:
-            return list(datasets.load_dataset("facebook/flores", names[1], split="devtest")["sentence"])
-        except (OSError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f"flores: could not be fetched from the hub ({first_line(error)[:120]}). Give local files with --data."
-            ) from None
+        return list(from_hub("mteb/flores")["devtest"][names[1]])
     for path in (path for name in names for path in sorted(folder.rglob(f"{name}.*"), reverse=True)):
         with open_text(path, read_head(path)[1], None) as file:
             return [line.strip() for line in file.read().strip().split("\n")]

@@ -1,10 +1,10 @@
 """The harness's Hugging Face model, but computing a prefix that many prompts share only once."""
 
 import copy
-import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
+from functools import cached_property
 from itertools import pairwise
 from os.path import commonprefix
 from typing import Any, TextIO
@@ -12,14 +12,16 @@ from typing import Any, TextIO
 import numpy as np
 import torch
 from lm_eval.models.huggingface import HFLM
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from penjing.core.progress import progress
 from penjing.models.examples import Example
-from penjing.models.losses import finish_logits, micro_batches
+from penjing.models.head import logits_of, run
+from penjing.models.losses import micro_batches
 
 Tokens = tuple[int, ...]
 _LEAST_SHARED = 16
-_CACHED_TOKENS = {"cpu": 3072, "cuda": 65536}
+_CACHED_TOKENS = {"cuda": 65536}
 """The most tokens, copies of the prefix included, in one batch."""
 
 
@@ -31,6 +33,19 @@ class SharedPrefixLM(HFLM):  # type: ignore[misc]
         with redirect_stderr(self.stderr):
             return super().generate_until(requests, disable_tqdm)
 
+    def is_cut(self, prompt: str, rest: str | dict[str, Any]) -> bool:
+        """`rest` is a request's continuation, or its options for generating."""
+        if isinstance(rest, str):
+            return bool(len(self.tok_encode(prompt + rest)) > self.max_length + 1)
+        return bool(len(self.tok_encode(prompt)) > self.max_length - rest.get("max_gen_toks", self.max_gen_toks))
+
+    @cached_property
+    def _can_share(self) -> bool:
+        """Only plain keys and values can be copied and carried on from. A hybrid's cache also holds a state."""
+        cache = run(self.model, torch.arange(5, 9, device=self.model.device)[None], use_cache=True)[1]
+        layers = getattr(cache, "layers", None)
+        return bool(layers) and all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers or ())
+
     def _loglikelihood_tokens(self, requests: list[Any], *_: Any, **__: Any) -> list[tuple[float, bool]]:
         # As in the harness, a prompt that is too long loses its beginning, and choices of one token share an input.
         askers: dict[Tokens, list[int]] = {}
@@ -39,10 +54,9 @@ class SharedPrefixLM(HFLM):  # type: ignore[misc]
         scored = {tokens: max(len(requests[number][2]) for number in numbers) for tokens, numbers in askers.items()}
         results: dict[int, tuple[float, bool]] = {}
         with redirect_stderr(self.stderr), progress("score", len(askers), "prompts") as advance:
-            for shared, family in _families(sorted(askers), scored):
+            for shared, family in _families(sorted(askers), scored) if self._can_share else [(0, list(askers))]:
                 for tokens, states in self._states(shared, family):
-                    log_probabilities = self.model.get_output_embeddings()(states[-scored[tokens] :])
-                    log_probabilities = finish_logits(self.model.config, log_probabilities.float()).log_softmax(-1)
+                    log_probabilities = logits_of(self.model, states[-scored[tokens] :]).float().log_softmax(-1)
                     for number in askers[tokens]:
                         wanted = torch.tensor(requests[number][2], device=log_probabilities.device)
                         own = log_probabilities[-len(wanted) :]
@@ -56,18 +70,18 @@ class SharedPrefixLM(HFLM):  # type: ignore[misc]
     @torch.no_grad()
     def _states(self, shared: int, family: Sequence[Tokens]) -> Iterator[tuple[Tokens, torch.Tensor]]:
         """The last layer's states for what each input has after the shared tokens."""
-        backbone, device = self.model.base_model, self.model.device
-        prefix = backbone(torch.tensor([family[0][:shared]], device=device), use_cache=True)[1] if shared else None
-        # transformers has renamed this argument, and passes over a name that it does not know.
-        keyword = "cache" if "cache" in inspect.signature(backbone.forward).parameters else "past_key_values"
+        device = self.model.device
+        prefix = (
+            run(self.model, torch.tensor([family[0][:shared]], device=device), use_cache=True)[1] if shared else None
+        )
         whole = [Example.whole(np.array(tokens)) for tokens in family]
-        for group in micro_batches(whole, _CACHED_TOKENS[device.type]):
+        for group in micro_batches(whole, _CACHED_TOKENS.get(device.type, 3072)):
             rests = [torch.tensor(family[index][shared:], device=device) for index in group]
             cache = copy.deepcopy(prefix)
             if cache is not None:
                 cache.batch_repeat_interleave(len(group))
             padded = torch.nn.utils.rnn.pad_sequence(rests, batch_first=True)
-            states = backbone(padded, use_cache=cache is not None, **{keyword: cache})[0]
+            states, _ = run(self.model, padded, cache, use_cache=cache is not None)
             yield from (
                 (family[index], row[: len(rest)]) for index, row, rest in zip(group, states, rests, strict=True)
             )

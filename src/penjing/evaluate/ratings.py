@@ -37,6 +37,17 @@ class Ratings(Result):
     matches: int
 
 
+def places_in(ranking: str | Sequence[str | Sequence[str]]) -> dict[str, int]:
+    """Each name's place in "a > b = c", or in ["a", ["b", "c"]]. Nothing, if a name stands twice."""
+    levels = [level.split("=") for level in ranking.split(">")] if isinstance(ranking, str) else ranking
+    named = [
+        (str(name).strip(), place)
+        for place, level in enumerate(levels)
+        for name in (level if isinstance(level, list) else [level])
+    ]
+    return dict(named) if len(dict(named)) == len(named) else {}
+
+
 def rate_matches(
     matches: Sequence[Match], settings: RateSettings, entrants: Sequence[str] = ()
 ) -> dict[str, dict[str, float]]:

@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Container, Iterator, KeysView, ValuesView
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 from zipfile import BadZipFile
@@ -21,6 +21,7 @@ import charset_normalizer
 
 from penjing.core.errors import InputError, first_line
 from penjing.core.folder import file_hash, is_text, read_manifest, user_path
+from penjing.core.hub import cached_or_fetched
 from penjing.io.archives import is_archive, members, on_disk, open_file
 from penjing.io.memory import Rows, as_rows
 
@@ -164,10 +165,8 @@ def _hub_dataset(name: str) -> Path:
 
     parts = name.removeprefix(_HUB).strip("/").removeprefix("datasets/").split("/")
     repository, inside = "/".join(parts[:2]), "/".join(parts[2:])
-    try:
-        folder = snapshot_download(repository, repo_type="dataset", allow_patterns=f"{inside}*")
-    except (OSError, ValueError) as error:
-        raise InputError(f"{name}: {first_line(error)} Check the name and HF_ENDPOINT, or give a folder.") from None
+    download = partial(snapshot_download, repository, repo_type="dataset", allow_patterns=f"{inside}*")
+    folder = cached_or_fetched(repository, download)
     return Path(str(folder), inside)
 
 

@@ -23,13 +23,14 @@ _COLUMNS: dict[str, Any] = {
     "id": pl.String,
     "source": pl.String,
     "line": pl.Int64,
+    "host": pl.String,
     "route": pl.String,
     "reason": pl.String,
     "evidence": pl.String,
     "risk": pl.String,
     **dict.fromkeys(("urgency", "advice", "worth"), pl.String),
     **dict.fromkeys(("urgency_by", "advice_by", "worth_by", "judge_reason", "cleared"), pl.String),
-    "doubt": pl.Float64,
+    **dict.fromkeys(("doubt", "reader_doubt"), pl.Float64),
     "risk_evidence": pl.List(pl.Struct({"tier": pl.String, "rule": pl.String, "turn": pl.UInt32, "span": pl.String})),
     "duplicate_of": pl.String,
     "similarity": pl.Float64,
@@ -130,12 +131,13 @@ def _upgraded(ledger: pl.LazyFrame) -> pl.LazyFrame:
         alternating = pl.int_ranges(turns.list.len()).list.eval(speaker)
         return pl.when(pl.col("document") & (turns.list.len() > 0)).then(pl.lit(["document"])).otherwise(alternating)
 
+    ledger = ledger.with_columns(
+        pl.lit(None, kind).alias(name) for name, kind in _COLUMNS.items() if name not in present
+    )
     if "roles" in present:
         return ledger
     review = pl.col("review").struct
     return ledger.with_columns(
-        pl.lit(None, kind).alias(name) for name, kind in _COLUMNS.items() if name not in present
-    ).with_columns(
         verdict=pl.col("verdict").struct.with_fields(
             *(pl.lit(None, pl.String).alias(name) for name in ("urgency", "advice", "worth", "by"))
         ),

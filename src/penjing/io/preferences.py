@@ -1,13 +1,13 @@
 """Write `preferences.jsonl` as TRL reads it: the input's own pairs in `train`, and its rewrites and edits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from penjing.core.folder import write_jsonl
-from penjing.core.records import Dialogue, Reason, Route, as_turns, with_system
+from penjing.core.records import Dialogue, Reason, Route, Turn, as_turns, with_system
 from penjing.core.split import has_any
 from penjing.io.ledger import final_columns, scan_ledger
 
@@ -32,10 +32,15 @@ def _pairs(records: pl.DataFrame) -> Iterator[dict[str, Any]]:
             kept, worse = after[: changed[-1] + 1], before[changed[-1]].content
         else:
             continue
-        *prompt, chosen = Dialogue(with_system(system, kept)).messages
-        yield {
-            "id": record,
-            "prompt": prompt,
-            "chosen": [chosen],
-            "rejected": [{"role": "assistant", "content": worse}],
-        }
+        yield as_pair(record, with_system(system, kept), worse)
+
+
+def as_pair(record: str, turns: Sequence[Turn], rejected: str) -> dict[str, Any]:
+    """The last turn is the chosen answer."""
+    *prompt, chosen = Dialogue(turns).messages
+    return {
+        "id": record,
+        "prompt": prompt,
+        "chosen": [chosen],
+        "rejected": [{"role": "assistant", "content": rejected}],
+    }

@@ -8,8 +8,8 @@ import torch
 
 from penjing.core.records import Message, as_messages
 from penjing.models.examples import Example, encode_dialogues, encode_prompt
+from penjing.models.head import logits_of
 from penjing.models.load import Model, Tokenizer, context_length
-from penjing.models.losses import finish_logits
 from penjing.models.score import scored_states
 
 
@@ -35,10 +35,7 @@ def likeliest(
         rows = [np.array([*prompt, *stem, 0]) for prompt in prompts]
         examples = [Example(ids, np.arange(len(ids)) >= len(ids) - len(stem) - 1) for ids in rows]
         for group, states, _ in scored_states(model, examples):
-            log_probabilities = finish_logits(model.config, model.get_output_embeddings()(states).float()).log_softmax(
-                -1
-            )
-            log_probabilities = log_probabilities.unflatten(0, (len(group), -1))
+            log_probabilities = logits_of(model, states).float().log_softmax(-1).unflatten(0, (len(group), -1))
             for column, opening in enumerate(openings):
                 if opening[:-1] == stem:
                     scores[group, column] = log_probabilities[:, range(len(opening)), opening].sum(1).cpu().numpy()

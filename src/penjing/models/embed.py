@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from penjing.core.cache import cached
 from penjing.core.errors import InputError
+from penjing.core.hub import fetched, import_bitsandbytes_offline
 from penjing.models.names import loading, model_fingerprint
 
 _PIECE_BYTES = 480
@@ -48,11 +49,12 @@ def embed(texts: Sequence[str], encoder: str) -> NDArray[np.float32]:
 
 @lru_cache(maxsize=1)
 def _load(name: str, version: str) -> Any:
+    import_bitsandbytes_offline()
     from sentence_transformers import SentenceTransformer
 
     try:
         with loading(name):
-            return SentenceTransformer(name).float()
+            return SentenceTransformer(fetched(name), local_files_only=True).float()
     except InputError as error:
         raise InputError(f"{error} To curate without the encoder, add --set dedup.semantic=false.") from None
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from penjing.core.records import Message
 from penjing.models.load import Tokenizer
 
 _SLOT = re.compile("\ue000([0-9]+)\ue001")
+_NO_THINKING = "{%- set enable_thinking = false -%}"
 
 
 class Example(NamedTuple):
@@ -35,14 +37,36 @@ class Example(NamedTuple):
         return Example(self.ids[:end], self.labelled[:end])
 
 
+@dataclass
+class Pair:
+    """A better and a worse answer to one prompt. In a batch it counts as one label."""
+
+    chosen: Example
+    rejected: Example
+    reference: float = 0
+    """By how many nats the model preferred `chosen` before training."""
+    labels = 1
+
+    @cached_property
+    def ids(self) -> NDArray[np.integer]:
+        return np.concatenate([self.chosen.ids, self.rejected.ids])
+
+
 def windows(ids: NDArray[np.integer], context: int) -> Iterator[Example]:
     """Pieces that overlap by one token, so that every token but the first is predicted once."""
     return (Example.whole(ids[start : start + context + 1]) for start in range(0, len(ids) - 1, context))
 
 
+def document_token(tokenizer: Tokenizer) -> int:
+    """The token that stood between documents in pre-training. A chat model's `bos` and `eos` mark turns."""
+    if (text_end := tokenizer.get_added_vocab().get("<|endoftext|>")) is not None and not tokenizer("").input_ids:
+        return int(text_end)
+    return int(tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id)
+
+
 def encode_documents(tokenizer: Tokenizer, texts: Sequence[str]) -> list[NDArray[np.int32]]:
     """Each after the token that separates documents, which gives the first word something to follow."""
-    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    start = document_token(tokenizer)
     defused = [_defuse(tokenizer, text) for text in texts]
     encoded = tokenizer.backend_tokenizer.encode_batch_fast(defused, add_special_tokens=False)
     return [np.array([start, *each.ids], dtype=np.int32) for each in encoded]
@@ -64,18 +88,31 @@ def encode_dialogues(tokenizer: Tokenizer, dialogues: Sequence[Sequence[Message]
 
 
 def encode_prompt(tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
-    return list(
-        tokenizer.backend_tokenizer.encode(_render(tokenizer, messages, prompt=True)[0], add_special_tokens=False).ids
-    )
+    return list(tokenizer.backend_tokenizer.encode(prompt_text(tokenizer, messages), add_special_tokens=False).ids)
 
 
-def stop_token_ids(tokenizer: Tokenizer) -> list[int]:
-    """The end of a text, and the end of an assistant's turn."""
+def prompt_text(tokenizer: Tokenizer, messages: Sequence[Message]) -> str:
+    return _render(tokenizer, messages, prompt=True)[0]
+
+
+def turn_end_token(tokenizer: Tokenizer) -> int:
     (example,) = encode_dialogues(
         tokenizer, [[Message(role="user", content="?"), Message(role="assistant", content="!")]]
     )
     last = int(example.ids[example.labelled][-1])
-    return sorted({tokenizer.eos_token_id} | ({last} & tokenizer.added_tokens_decoder.keys()))
+    return last if last in tokenizer.added_tokens_decoder else int(tokenizer.eos_token_id)
+
+
+def stop_token_ids(tokenizer: Tokenizer) -> list[int]:
+    """The end of a text, and the end of an assistant's turn."""
+    text_end = tokenizer.get_added_vocab().get("<|endoftext|>", tokenizer.eos_token_id)
+    return sorted({tokenizer.eos_token_id, text_end, turn_end_token(tokenizer)})
+
+
+def turn_thinking_off(tokenizer: Tokenizer) -> None:
+    """A model that was tuned without thinking must be served so, and runtimes turn it on by default."""
+    if "enable_thinking" in tokenizer.chat_template and not tokenizer.chat_template.startswith(_NO_THINKING):
+        tokenizer.chat_template = _NO_THINKING + tokenizer.chat_template
 
 
 def _render(tokenizer: Tokenizer, messages: Sequence[Message], prompt: bool) -> tuple[str, list[tuple[int, int]]]:

@@ -23,36 +23,50 @@ def extend_tokenizer(tokenizer: Tokenizer, model: Model, texts: Iterable[str], c
     The new merges rank after all the old ones and were learned inside Chinese only, so English is split as before.
     """
     state = json.loads(tokenizer.backend_tokenizer.to_str())
-    if state["model"]["type"] != "BPE" or "ByteLevel" not in json.dumps(state["decoder"]):
-        raise InputError(f"{tokenizer.name_or_path}: only a byte-level BPE tokenizer can be extended.")
+    falls_back = state["model"].get("byte_fallback")
+    if state["model"]["type"] != "BPE" or not (falls_back or "ByteLevel" in json.dumps(state["decoder"])):
+        raise InputError(f"{tokenizer.name_or_path}: only a BPE tokenizer that can spell any bytes can be extended.")
     vocabulary, old = state["model"]["vocab"], len(tokenizer)
     vocabulary |= {token["content"]: token["id"] for token in state["added_tokens"]}
     pieces: list[list[int]] = []
-    for left, right in _further_merges(tokenizer, texts, count):
+    chinese = " ".join(run for text in texts for run in _CHINESE.findall(text))
+    if falls_back:  # Its bytes cannot be merged, so the characters that it lacks are added whole, or else passed over.
+        missing = [
+            character
+            for character, _ in Counter(chinese).most_common()
+            if character not in vocabulary and character != " "
+        ]
+        for character in missing[: count * 2 // 3]:
+            vocabulary[character] = old + len(pieces)
+            pieces.append([vocabulary[f"<0x{byte:02X}>"] for byte in character.encode()])
+        chinese = chinese.translate(dict.fromkeys(map(ord, missing[count * 2 // 3 :]), " "))
+    splitter = tokenizers.Tokenizer.from_str(json.dumps(state))
+    for left, right in _further_merges(splitter, chinese, count):
         if len(pieces) == count:
             break
-        names = ["".join(tokenizer.convert_ids_to_tokens(side)) for side in (left, right)]
+        names = ["".join(str(splitter.id_to_token(token)) for token in side) for side in (left, right)]
         if "".join(names) not in vocabulary:
             vocabulary["".join(names)] = old + len(pieces)
-            pieces.append(left + right)
+            pieces.append(
+                [part for token in left + right for part in (pieces[token - old] if token >= old else [token])]
+            )
         state["model"]["merges"].append(names)
     if not pieces:
         raise InputError("The input holds no Chinese text to learn tokens from.")
     model.resize_token_embeddings(old + len(pieces), mean_resizing=False)
     with torch.no_grad():
         for layer in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
-            layer[old:] = torch.stack([layer[ids].mean(0) for ids in pieces])
+            layer[old : old + len(pieces)] = torch.stack([layer[ids].mean(0) for ids in pieces])
     backend = tokenizers.Tokenizer.from_str(json.dumps(state))
     special = {name: str(token) for name, token in tokenizer.special_tokens_map.items() if name.endswith("_token")}
     return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=tokenizer.chat_template, **special)
 
 
-def _further_merges(tokenizer: Tokenizer, texts: Iterable[str], count: int) -> list[list[list[int]]]:
+def _further_merges(tokenizer: tokenizers.Tokenizer, chinese: str, count: int) -> list[list[list[int]]]:
     """Each old token stands in as one private character, so that an ordinary BPE trainer learns what to merge next."""
-    chinese = " ".join(run for text in texts for run in _CHINESE.findall(text))
     words = Counter(re.findall(r"\w{1,24}|[^\w ]+", chinese))
-    encoded = tokenizer.backend_tokenizer.encode_batch_fast(list(words), add_special_tokens=False)
-    stand_ins = [chr(_FIRST_STAND_IN + token) for token in range(len(tokenizer))]
+    encoded = tokenizer.encode_batch_fast(list(words), add_special_tokens=False)
+    stand_ins = [chr(_FIRST_STAND_IN + token) for token in range(tokenizer.get_vocab_size())]
     spelt = ["".join(map(stand_ins.__getitem__, each.ids)) for each in encoded]
     learner = tokenizers.Tokenizer(tokenizers.models.BPE())
     size = len(set("".join(spelt))) + count + count // 10

@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 
 from penjing.core.records import Message
 from penjing.models.names import ModelLike, is_function, is_remote, local_name, model_fingerprint
-from penjing.models.replies import JsonSchema, Reply, as_reply
+from penjing.models.replies import GREEDY, JsonSchema, Reply, Sampling, as_reply
 
 Dialogues = Sequence[Sequence[Message]]
 
@@ -21,8 +21,8 @@ class Generator(Protocol):
     ) -> Iterator[dict[int, Reply]]:
         """The greedy next answer of each dialogue, by its index, as they come. A server may hold it to a `schema`."""
 
-    def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
-        """One answer, piece by piece."""
+    def stream(self, dialogue: Sequence[Message], max_tokens: int, sampling: Sampling = GREEDY) -> Iterator[Reply]:
+        """One answer, piece by piece. The last piece has the fault, if there is one."""
 
 
 @runtime_checkable
@@ -40,8 +40,8 @@ class FunctionGenerator:
     ) -> Iterator[dict[int, Reply]]:
         return ({index: as_reply(self.function(dialogue))} for index, dialogue in enumerate(dialogues))
 
-    def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
-        yield self.function(dialogue)
+    def stream(self, dialogue: Sequence[Message], max_tokens: int, sampling: Sampling = GREEDY) -> Iterator[Reply]:
+        yield as_reply(self.function(dialogue))
 
 
 def generator(model: ModelLike, alone: bool = True) -> Generator:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from penjing.models.examples import Example
+from penjing.models.examples import Example, Pair
+from penjing.models.head import finish_logits, is_plain, run
 from penjing.models.load import Model, context_length
 
 _LOGITS_AT_ONCE = {"cpu": 1 << 23, "cuda": 1 << 28}
@@ -16,7 +17,7 @@ ROUND_TO = 16
 """Lengths are rounded up to this, since kernels are compiled and cached for each shape."""
 
 
-def micro_batches(examples: Sequence[Example], most_tokens: int) -> list[list[int]]:
+def micro_batches(examples: Sequence[Example | Pair], most_tokens: int) -> list[list[int]]:
     """Indexes of examples of like length, in groups that waste little on padding."""
     groups: list[list[int]] = []
     padding = 0
@@ -43,11 +44,12 @@ def labelled_states(model: Model, examples: Sequence[Example]) -> tuple[Tensor, 
         ids[row, : len(example.ids)], labelled[row, : len(example.ids)] = example
     arrays = np.ascontiguousarray(ids[:, :-1]), np.flatnonzero(labelled[:, 1:]), ids[:, 1:][labelled[:, 1:]]
     inputs, positions, targets = (torch.from_numpy(array).to(model.device, non_blocking=True) for array in arrays)
-    states: Tensor = model.base_model(input_ids=inputs, use_cache=False)[0]
-    return states.flatten(0, 1).index_select(0, positions), targets
+    return run(model, inputs)[0].flatten(0, 1).index_select(0, positions), targets
 
 
 def token_losses(model: Model, states: Tensor, targets: Tensor) -> Tensor:
+    if is_plain(model):
+        return functional.cross_entropy(states.float(), targets, reduction="none")
     head = model.get_output_embeddings()
     pieces = zip(*(whole.split(_rows(head.weight)) for whole in (states, targets)), strict=True)
     return torch.cat(
@@ -60,10 +62,12 @@ def token_losses(model: Model, states: Tensor, targets: Tensor) -> Tensor:
     )
 
 
-def summed_loss(model: Model, states: Tensor, targets: Tensor) -> Tensor:
-    """`token_losses(...).sum()` for training, holding no logits for the backward pass."""
+def summed_loss(model: Model, states: Tensor, targets: Tensor, shares: Tensor | None = None) -> Tensor:
+    """The sum of `token_losses`, each times its share, for training. It holds no logits for the backward pass."""
+    if is_plain(model):
+        return (token_losses(model, states, targets) * (1 if shares is None else shares)).sum()
     head = model.get_output_embeddings()
-    loss: Tensor = _SummedLoss.apply(states, head.weight, head.bias, targets, model.config)
+    loss: Tensor = _SummedLoss.apply(states, head.weight, head.bias, targets, shares, model.config)
     return loss
 
 
@@ -71,7 +75,15 @@ class _SummedLoss(torch.autograd.Function):
     """The loss is the last operation, so each piece's gradients can be taken at once and its logits freed."""
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, config: Any) -> Tensor:
+    def forward(
+        ctx: Any,
+        states: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        targets: Tensor,
+        shares: Tensor | None,
+        config: Any,
+    ) -> Tensor:
         kind = states.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
         head = [
@@ -81,14 +93,18 @@ class _SummedLoss(torch.autograd.Function):
         head_gradients = [
             torch.zeros_like(part) if part is not None and part.requires_grad else None for part in (weight, bias)
         ]
-        total, state_gradients = torch.zeros((), device=states.device), []
-        for part, wanted in zip(states.split(_rows(weight)), targets.split(_rows(weight)), strict=True):
+        total, state_gradients = torch.zeros((), device=states.device), list[Any]()
+        for start in range(0, len(states), _rows(weight)):
+            rows = slice(start, start + _rows(weight))
             with torch.enable_grad():
-                part = part.detach().requires_grad_()
+                part = states[rows].detach().requires_grad_()
                 logits = _logits(config, part, head[0], head[1])
-            loss, logit_gradient = _loss_and_gradient(logits.detach(), wanted[:, None])
+            losses, logit_gradient = _losses_and_gradient(logits.detach(), targets[rows, None])
+            if shares is not None:
+                losses *= shares[rows, None]
+                logit_gradient *= shares[rows, None].to(logit_gradient.dtype)
             logits.backward(logit_gradient)
-            total += loss
+            total += losses.sum()
             state_gradients.append(part.grad)
             for leaf, gradient in zip(head, head_gradients, strict=True):
                 if leaf is not None and leaf.grad is not None and gradient is not None:
@@ -99,7 +115,7 @@ class _SummedLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if gradient is None else gradient.mul_(scale) for gradient in ctx.gradients), None, None
+        return *(None if gradient is None else gradient.mul_(scale) for gradient in ctx.gradients), None, None, None
 
 
 def _rows(weight: Tensor) -> int:
@@ -112,18 +128,11 @@ def _logits(config: Any, states: Tensor, weight: Any, bias: Tensor | None) -> Te
     return finish_logits(config, functional.linear(states, weight, bias))
 
 
-def _loss_and_gradient(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """The summed cross-entropy, and its gradient by the logits, in a third of the passes that autograd makes."""
-    probabilities = logits.softmax(-1, dtype=logits.dtype)  # Autocast on a GPU would widen it.
+def _losses_and_gradient(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Each cross-entropy, and its gradient by the logits, in a third of the passes that autograd makes."""
+    dtype = torch.float32 if logits.dtype == torch.float16 else logits.dtype  # Small ones would vanish in fp16.
+    probabilities = logits.softmax(-1, dtype=dtype)  # Autocast on a GPU would widen it.
     right = probabilities.gather(1, targets).float().clamp(min=torch.finfo(torch.float32).tiny)
     # The right token's probability less one would be rounded away in bf16, but it equals minus the sum of the others.
-    others = probabilities.scatter_(1, targets, 0).sum(1, keepdim=True, dtype=logits.dtype)
-    return -right.log().sum(), probabilities.scatter_(1, targets, -others)
-
-
-def finish_logits(config: Any, logits: Tensor) -> Tensor:
-    """What some architectures do after their output layer: Cohere and Granite scale, and Gemma caps."""
-    if (scale := (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)) != 1:
-        logits = logits * scale
-    cap = getattr(config, "final_logit_softcapping", None)
-    return torch.tanh(logits / cap) * cap if cap else logits
+    others = probabilities.scatter_(1, targets, 0).sum(1, keepdim=True, dtype=dtype)
+    return -right.log(), probabilities.scatter_(1, targets, -others).to(logits.dtype)

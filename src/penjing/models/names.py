@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 
 from penjing.core.errors import InputError, first_line
 from penjing.core.folder import StrPath, file_hash, read_json, read_manifest, user_path
+from penjing.core.hub import cached_folder, fetched
 from penjing.core.settings import fingerprint
 
 DEFAULT_MODEL = "Qwen/Qwen3-0.6B"
@@ -59,7 +61,7 @@ def as_folder(given: Any) -> Any:
         from transformers import AutoTokenizer
 
         with loading(origin):
-            AutoTokenizer.from_pretrained(origin, trust_remote_code=False).save_pretrained(folder)
+            AutoTokenizer.from_pretrained(fetched(origin, "tokenizer"), trust_remote_code=False).save_pretrained(folder)
     return folder
 
 
@@ -89,6 +91,15 @@ def adapter_base(name: str) -> str | None:
     return read_json(config)["base_model_name_or_path"] if config.exists() else None
 
 
+def lineage(name: str | None) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """The folder and manifest of a model that Penjing made, then of the one that it was made from, and so on."""
+    seen = set()
+    while name and name not in seen and (manifest := read_manifest(Path(name))):
+        seen.add(name)
+        yield Path(name), manifest
+        name = manifest.get("base")
+
+
 def check_not_needed(output: StrPath, name: str | None) -> None:
     """Refuse to write over a model, or over the base that its adapter needs."""
     while name:
@@ -100,15 +111,11 @@ def check_not_needed(output: StrPath, name: str | None) -> None:
 def model_fingerprint(name: str) -> str:
     """Of the weights, the configuration and the tokenizer, wherever they are moved. Of a hub model, its revision."""
     if not Path(name).is_dir():
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        revision = Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "refs", "main")
-        return fingerprint(name, revision.read_text() if revision.exists() else None)
+        return fingerprint(name, (folder := cached_folder(name)) and folder.name)
     patterns = (*_WEIGHTS, "*/*.safetensors", "config.json", "tokenizer.json", "chat_template.jinja")
     files = sorted(path for pattern in patterns for path in Path(name).glob(pattern))
-    versions = [(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files]
     base = adapter_base(name)
-    return fingerprint([_weights_hash(*version) for version in versions], base and model_fingerprint(base))
+    return fingerprint([*map(_hash_of, files)], base and model_fingerprint(base))
 
 
 def format_1_fingerprint(name: str) -> str:
@@ -120,14 +127,27 @@ def format_1_fingerprint(name: str) -> str:
     return fingerprint(tails or name)
 
 
+def weights_hashes(name: str) -> dict[str, str]:
+    """The SHA-256 of each of a model's weight files."""
+    folder = Path(fetched(name))
+    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
+    return {file.name: _hash_of(file) for file in files}
+
+
+def _hash_of(path: Path) -> str:
+    if re.fullmatch("[0-9a-f]{64}", blob := path.resolve().name):  # The hub's cache names large files so.
+        return blob
+    return _unchanged_hash(path, path.stat().st_size, path.stat().st_ctime_ns)
+
+
 @cache
-def _weights_hash(path: Path, size: int, changed: int) -> str:
+def _unchanged_hash(path: Path, size: int, changed: int) -> str:
     return file_hash(path)
 
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Turn a failure to find or download a model into one line, and keep transformers' chatter off the terminal."""
+    """Turn a failure to load a model into one line, and keep transformers' chatter off the terminal."""
     from transformers.utils import logging
 
     logging.set_verbosity_error()
@@ -135,9 +155,4 @@ def loading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
-        if Path(name).exists():
-            raise InputError(f"{name}: not a model folder that can be loaded: {first_line(error)}") from None
-        raise InputError(
-            f"{name}: no such folder, and no such model could be fetched from the Hugging Face hub. "
-            "Check the name and the network, or give the folder of a downloaded copy."
-        ) from None
+        raise InputError(f"{name}: not a model that can be loaded: {first_line(error)}") from None

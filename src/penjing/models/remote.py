@@ -18,7 +18,7 @@ from penjing.core.errors import InputError, PenjingError, first_line
 from penjing.core.progress import say
 from penjing.core.records import Message
 from penjing.models.dialect import Dialect
-from penjing.models.replies import Fault, JsonSchema, Reply, reply_in, request_body
+from penjing.models.replies import GREEDY, Fault, JsonSchema, Reply, Sampling, reply_in, request_body
 from penjing.models.servers import server_at, servers_file
 
 _RETRIES = 5
@@ -39,25 +39,28 @@ class RemoteGenerator:
         self._certificates = ssl.create_default_context()  # Loaded once, for all the threads' clients.
         self._certificates.load_verify_locations(certifi.where())
 
-    def stream(self, dialogue: Sequence[Message], max_tokens: int) -> Iterator[str]:
+    def stream(self, dialogue: Sequence[Message], max_tokens: int, sampling: Sampling = GREEDY) -> Iterator[Reply]:
         """A reply that cannot be used is named, and ends nothing but itself."""
         body, pieces, ending = request_body(self.name, dialogue, max_tokens, None) | {"stream": True}, 0, None
-        options = {"stream": True, "stream_cls": openai.Stream[object]}
+        body |= {name: value for name, value in sampling._asdict().items() if value != getattr(GREEDY, name)}
         with self._explained():
-            chunks = self._send(body, Event(), **options)
+            chunks = self._send(body, Event(), stream=True, stream_cls=openai.Stream[object])
             if isinstance(chunks, Reply):
                 say(f"The server refused to answer: {chunks.text}")
+                yield Reply("", Fault.REFUSED)
                 return
             for choice in (choice for chunk in chunks for choice in chunk.get("choices", ())):
                 ending = choice.get("finish_reason") or ending
                 if piece := choice.get("delta", {}).get("content"):
                     pieces += 1
-                    yield piece
+                    yield Reply(piece)
         if not pieces:
             self._dialect.stop_thinking()
             say("The model's reply was empty. Ask again: thinking is now off.")
+            yield Reply("", Fault.EMPTY)
         elif ending in ("length", "content_filter"):
             say("The reply was cut short, by max_tokens or by the server's filter.")
+            yield Reply("", Fault.CUT if ending == "length" else Fault.REFUSED)
 
     def batches(
         self, dialogues: Sequence[Sequence[Message]], max_tokens: int, schema: JsonSchema | None = None

@@ -20,6 +20,16 @@ class Fault(StrEnum):
     """From a batch's results."""
 
 
+class Sampling(NamedTuple):
+    temperature: float = 0
+    """With 0, always the likeliest token."""
+    top_p: float = 1
+    seed: int | None = None
+
+
+GREEDY = Sampling()
+
+
 class Reply(NamedTuple):
     text: str
     fault: Fault | None = None

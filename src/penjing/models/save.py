@@ -8,6 +8,7 @@ from transformers import GenerationConfig
 
 from penjing.core.errors import InputError
 from penjing.core.folder import move_durably, update_manifest
+from penjing.models.adapters import fold_earlier_adapters
 from penjing.models.examples import stop_token_ids
 from penjing.models.load import Model, Tokenizer
 
@@ -32,8 +33,11 @@ def save_model(model: Model, tokenizer: Tokenizer, folder: Path, weights: dict[s
     model.generation_config = GenerationConfig(
         eos_token_id=stop_token_ids(tokenizer), pad_token_id=tokenizer.pad_token_id
     )
-    adapter_options = {"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
-    model.save_pretrained(staging, state_dict=weights, **adapter_options)
+    if hasattr(model, "active_peft_config"):
+        model.save_pretrained(staging, state_dict=weights, save_embedding_layers=False)
+        fold_earlier_adapters(staging)
+    else:
+        model.save_pretrained(staging, state_dict=weights)
     tokenizer.save_pretrained(staging)
     update_manifest(folder, finished=False)
     names = {path.name for path in staging.iterdir()}

@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from penjing.models.attention import suits, use_block_attention
+from penjing.models.attention import suits, use_own_attention
 from penjing.models.examples import Example, encode_documents, windows
 from penjing.models.hardware import compute_dtype
 from penjing.models.load import Model, Tokenizer, context_length, load_model, load_tokenizer
 from penjing.models.losses import labelled_states, micro_batches, token_losses
 from penjing.models.names import local_name, model_fingerprint
+from penjing.models.packing import packed_batches, packed_states
 
 Losses = NDArray[np.float32]
 _MOST_CONTEXT = 2048
@@ -40,22 +41,30 @@ def local_scorer(model: str) -> LocalScorer:
 @lru_cache(maxsize=1)
 def _loaded(name: str, version: str) -> LocalScorer:
     model = load_model(name, compute_dtype())
-    if suits(model.config) and model.dtype == torch.bfloat16:  # In fp32 the fused forward pass is the faster.
-        use_block_attention(model)
+    if suits(model.config):
+        use_own_attention(model)
     return LocalScorer(model, load_tokenizer(name))
 
 
 @torch.no_grad()
-def example_losses(model: Model, examples: Sequence[Example]) -> list[Losses]:
+def example_losses(model: Model, examples: Sequence[Example], packed: bool = False) -> list[Losses]:
     """The loss on each labelled token of each example."""
     losses: dict[int, Losses] = {}
-    for group, states, targets in scored_states(model, examples):
+    for group, states, targets in scored_states(model, examples, packed):
         flat = token_losses(model, states, targets).cpu().numpy()
         losses |= zip(group, np.split(flat, np.cumsum([examples[index].labels for index in group])), strict=False)
     return [losses[index] for index in range(len(examples))]
 
 
-def scored_states(model: Model, examples: Sequence[Example]) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+def scored_states(
+    model: Model, examples: Sequence[Example], packed: bool = False
+) -> Iterator[tuple[list[int], Tensor, Tensor]]:
     """Batch by batch: the examples' indexes, the states that predict their labelled tokens, and those tokens."""
-    for group in micro_batches(examples, 16384 if model.device.type == "cuda" else 1536):
-        yield group, *labelled_states(model, [examples[index] for index in group])
+    for group in (packed_batches if packed else micro_batches)(examples, tokens_at_once(model)):
+        own = [examples[index] for index in group]
+        yield group, *(packed_states(model, own) if packed else labelled_states(model, own))
+
+
+def tokens_at_once(model: Model) -> int:
+    """In one pass without gradients."""
+    return 16384 if model.device.type == "cuda" else 1536

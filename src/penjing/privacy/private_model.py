@@ -17,8 +17,11 @@ _CHOSEN_AT_ONCE = 128
 
 
 class PrivateModel:
-    def __init__(self, model: ModelLike, packs: Packs, cache: Path | None = None, alone: bool = True) -> None:
-        """With `cache`, a file that keeps each reply, an interrupted run pays for nothing twice."""
+    def __init__(self, model: ModelLike, packs: Packs | None, cache: Path | None = None, alone: bool = True) -> None:
+        """With `cache`, a file that keeps each reply, an interrupted run pays for nothing twice.
+
+        `packs` is None only for published text, such as a benchmark's, which is sent as it is.
+        """
         self.model, self.packs, self.cache = generator(model, alone), packs, cache
         self.unusable: Counter[str] = Counter()
         """The replies that could not be used, by their fault. They are not cached."""
@@ -42,10 +45,10 @@ class PrivateModel:
                 usable = {missing[n]: reply.text for n, reply in batch.items() if not fault_of(reply)}
                 # A reply is masked with its dialogue, which may announce the detail that it gives.
                 whole = [Dialogue([*masked[n].turns, Turn("assistant", text)]) for n, text in usable.items()]
-                replies = [dialogue.turns[-1].content.encode() for dialogue in mask_all(whole, self.packs)]
+                replies = [dialogue.turns[-1].content.encode() for dialogue in self.masked(whole)]
                 yield dict(zip(usable, replies, strict=True))
 
-        masked = mask_all(dialogues, self.packs)
+        masked = self.masked(dialogues)
         replies = cached(self.cache, *self._requests(masked, max_tokens), ask, "ask")
         return [None if reply is None else reply.decode() for reply in replies]
 
@@ -62,8 +65,11 @@ class PrivateModel:
                 chosen = model.choose([masked[position].messages for position in part], options)
                 yield dict(zip(part, map(str.encode, chosen), strict=True))
 
-        masked = mask_all(dialogues, self.packs)
+        masked = self.masked(dialogues)
         return [(reply or b"").decode() for reply in cached(self.cache, *self._requests(masked, options), ask, "ask")]
+
+    def masked(self, dialogues: Sequence[Dialogue]) -> Sequence[Dialogue]:
+        return dialogues if self.packs is None else mask_all(dialogues, self.packs)
 
     def _requests(self, dialogues: Sequence[Dialogue], options: object) -> tuple[str, list[str]]:
         return f"{self.model.version} {options}", [json.dumps(dialogue.turns) for dialogue in dialogues]

@@ -1,6 +1,7 @@
 """Auxiliary chain-of-thought training: beside each labelled record, one in which a teacher explains the label."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -9,13 +10,14 @@ import polars as pl
 from pydantic import Field
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath, claim
+from penjing.core.folder import StrPath, claim, write_jsonl
 from penjing.core.progress import say
 from penjing.core.records import Dialogue, Line, Message, Role, Turn
 from penjing.core.result import Result
 from penjing.core.settings import Overrides, Settings
 from penjing.core.split import languages_of
 from penjing.core.units import units
+from penjing.curation.config import repeatable
 from penjing.curation.dataset import open_data, write_derived
 from penjing.curation.recipe import load_recipe
 from penjing.models.names import ModelLike
@@ -32,6 +34,14 @@ _FOR_TEACHER = {
         "sentences, and end with “Answer:” and the answer."
     ),
 }
+_IN_CHINESE = {"up": ("上涨", "看涨", "涨"), "down": ("下跌", "看跌", "跌"), "flat": ("持平", "横盘", "平")}
+_WAS_TOLD = re.compile(
+    r"(?i)\b(?:you|i was|we are|we're|i am|i'm) (?:told|said|given|gave)\b|"
+    r"\b(?:given|stated|provided|known) (?:answer|label)"
+    r"|\b(?:since|as|because|given|given that) the (?:right |correct )?(?:answer|label) is\b"
+    "|(?:已知|既然|给定的?|给出的|提供的|告知的?)(?:正确)?(?:答案|标签)|(?:题目|你|您)(?:已经?)?(?:告诉|给出|指出)"
+)
+"""A student is never told the answer, so it must not learn to say that it was."""
 _FOR_STUDENT = {"zh": "\n请先说明理由。", "en": "\nGive your reasoning first."}
 
 
@@ -47,10 +57,13 @@ class Distillation(Result):
     asked: int
     rationales: int
     dropped: int
+    dropped_because: dict[str, int]
+    """`dropped.jsonl` has each of them."""
     unusable: dict[str, int]
     """Of those dropped, the replies that could not be used, by their fault."""
 
 
+@repeatable
 def distill(data: Any, output: StrPath, *, teacher: ModelLike, settings: Overrides | None = None) -> Distillation:
     """Keep each labelled training record, and add one with the teacher's reasoning. The teacher never sees `valid`."""
     chosen, source = DistillSettings.resolve(settings), open_data(data)
@@ -59,12 +72,14 @@ def distill(data: Any, output: StrPath, *, teacher: ModelLike, settings: Overrid
     packs = (source.recipe or load_recipe("general")).load_packs()
     with claim(output, "distillation") as folder:
         private = PrivateModel(teacher, packs, folder / "replies.sqlite")
-        reasoned = reasoned_records(asked, labels, private, chosen.max_tokens)
+        reasoned, dropped = reasoned_records(asked, labels, private, chosen.max_tokens)
+        write_jsonl(folder / "dropped.jsonl", dropped)
         summary = Distillation(
             records=len(train),
             asked=len(asked),
             rationales=len(reasoned),
-            dropped=len(asked) - len(reasoned),
+            dropped=len(dropped),
+            dropped_because=dict(Counter(each["reason"] for each in dropped)),
             unusable=dict(private.unusable),
         )
         if private.unusable:
@@ -81,8 +96,10 @@ def labels_of(records: Sequence[Line]) -> list[str]:
     return labels
 
 
-def reasoned_records(records: Sequence[Line], labels: list[str], teacher: PrivateModel, max_tokens: int) -> list[Line]:
-    """One for each record whose rationale says something, and ends on the record's own label."""
+def reasoned_records(
+    records: Sequence[Line], labels: list[str], teacher: PrivateModel, max_tokens: int
+) -> tuple[list[Line], list[Line]]:
+    """One for each record whose rationale says something and ends on its own label; and those dropped, with why."""
     languages = languages_of([record["messages"][-2]["content"] for record in records])
 
     def asking(record: Line, request: str) -> list[Message]:
@@ -92,16 +109,25 @@ def reasoned_records(records: Sequence[Line], labels: list[str], teacher: Privat
     answers = [record["messages"][-1]["content"] for record in records]
     prompts = [asking(r, _FOR_TEACHER[t].format(label=a)) for r, t, a in zip(records, languages, answers, strict=True)]
     asked = [Dialogue([Turn(cast(Role, m["role"]), m["content"]) for m in prompt]) for prompt in prompts]
-    choices = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
-    ending = re.compile(rf"(?<![a-z])({choices})(?:\s*[(（][^)）]{{0,8}}[)）])?\W*$", re.IGNORECASE)
+    meant = {word.lower(): label for label in labels for word in (label, *_IN_CHINESE.get(label, ()))}
+    choices = "|".join(map(re.escape, sorted(meant, key=len, reverse=True)))
+    ending = re.compile(rf"(?<![a-z不没未])({choices})(?:\s*[(（][^)）]{{0,8}}[)）])?\W*$", re.IGNORECASE)
     rationales = pl.Series(teacher.answer(asked, max_tokens, ending.search), dtype=pl.String).fill_null("")
-    return [
-        {
-            "id": record["id"] + REASONED,
-            "messages": [*asking(record, _FOR_STUDENT[language]), Message(role="assistant", content=text)],
-        }
-        for record, language, label, text, size in zip(
-            records, languages, answers, rationales, units(rationales).counts, strict=True
-        )
-        if size >= _LEAST_REASONING_UNITS and (found := ending.search(text)) and found[1].lower() == label.lower()
-    ]
+    kept, dropped = [], []
+    for record, language, label, text, size in zip(
+        records, languages, answers, rationales, units(rationales).counts, strict=True
+    ):
+        if not (found := ending.search(text)):
+            reason = "unusable reply"
+        elif meant[found[1].lower()] != label:
+            reason = "ends on another label"
+        elif size < _LEAST_REASONING_UNITS:
+            reason = "gives no reasoning"
+        elif _WAS_TOLD.search(text):
+            reason = "says that it was told the answer"
+        else:
+            answer = Message(role="assistant", content=text[: found.start()] + label)
+            kept.append({"id": record["id"] + REASONED, "messages": [*asking(record, _FOR_STUDENT[language]), answer]})
+            continue
+        dropped.append({"id": record["id"], "reason": reason, "rationale": text})
+    return kept, dropped

@@ -13,6 +13,7 @@ from penjing.core.records import Dialogue, Reason, Turn
 from penjing.core.settings import Overrides
 from penjing.core.stage import Rule
 from penjing.core.units import sequence_hash, units
+from penjing.curation.config import repeatable
 from penjing.curation.ingest import raw_shards, record_id
 from penjing.curation.publish import publish_run
 from penjing.curation.recipe import Recipe, load_recipe
@@ -34,13 +35,21 @@ _COLUMNS = {
     "title": "title headline 标题",
     "text": "text content body news summary 正文 内容",
 }
-_MOVE = {"published": pl.Date, "entry": pl.Date, "exit": pl.Date, "change": pl.Float64, "label": pl.String}
+_MOVE = {
+    "published": pl.Date,
+    "entry": pl.Date,
+    "start": pl.String,
+    "exit": pl.Date,
+    "change": pl.Float64,
+    "label": pl.String,
+}
 _QUESTIONS = {
     "zh": "\n此后股价如何变动？请回答 up（涨）、down（跌）或 flat（平）。",
     "en": "\nHow did the price move next? Answer up, down or flat.",
 }
 
 
+@repeatable
 def label_prices(news: Inputs, output: StrPath, *, prices: Inputs, settings: Overrides | None = None) -> Curation:
     """Label each item up, down or flat by the move after its publication, and write a curated folder split by date.
 
@@ -48,19 +57,21 @@ def label_prices(news: Inputs, output: StrPath, *, prices: Inputs, settings: Ove
     """
     chosen, recipe = PriceSettings.resolve(settings), load_recipe("finance")
     items, quotes = (with_sources(find_files(given)[0], recipe.load_packs()) for given in (news, prices))
-    ledger = label_news(items, Market(read_prices([file.path for file in quotes], chosen), chosen), recipe)
+    ledger, split = label_news(items, Market(read_prices([file.path for file in quotes], chosen), chosen), recipe)
     manifest = {
         "price_settings": chosen.model_dump(mode="json"),
         "inputs": {file.source: file.sha256() for file in items + quotes},
         "stages": ["read", "dedup", "prices"],
         "labels": LABELS,
+        "recipe": "finance",
+        "split_date": str(split),
     }
     with claim(output, CURATED) as folder:
         return publish_run(folder, Ledger(ledger.lazy(), lambda: ledger.iter_slices(50_000)), recipe, manifest)
 
 
-def label_news(files: Sequence[InputFile], market: Market, recipe: Recipe) -> pl.DataFrame:
-    """The ledger."""
+def label_news(files: Sequence[InputFile], market: Market, recipe: Recipe) -> tuple[pl.DataFrame, Any]:
+    """The ledger, and the day on which `valid` begins."""
     records = _records(files, market, recipe)
     priced = pl.col("label").is_not_null() & pl.col("defect").is_null()
     earliest = records.filter(priced).select("wording", "published", "entry", "id").sort("published", "entry", "id")
@@ -82,7 +93,7 @@ def label_news(files: Sequence[InputFile], market: Market, recipe: Recipe) -> pl
     records = records.with_columns(place=pl.col("id").rank("ordinal").over(group), size=pl.len().over(group))
     surplus = (pl.col("place") > pl.col("size").min().over(group[:2])) & market.settings.balance
 
-    move = pl.format("{}% from the open of {} to the close of {}", (pl.col("change") * 100).round(2), "entry", "exit")
+    move = pl.format("{}% from {} to the close of {}", (pl.col("change") * 100).round(2), "start", "exit")
     rules = [
         *defect_rules(),
         Rule(Reason.NO_PRICE, ~priced, move),
@@ -99,7 +110,7 @@ def label_news(files: Sequence[InputFile], market: Market, recipe: Recipe) -> pl
             original=original,
             roles=pl.col("roles").list.concat(pl.when(priced).then(pl.lit("assistant"))).list.drop_nulls(),
         )
-    )
+    ), split
 
 
 def _records(files: Sequence[InputFile], market: Market, recipe: Recipe) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Label news by the price move after its publication."""
 
+import csv
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from datetime import date, datetime, time
 from functools import cache, lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field
@@ -15,6 +16,7 @@ from pydantic import Field
 from penjing.core.errors import InputError
 from penjing.core.settings import Settings
 from penjing.io.columns import DateOrder, decimal_comma, moments, named_rows, number
+from penjing.io.files import format_of, open_text, read_head
 from penjing.io.raw import Unreadable
 
 LABELS = ("up", "down", "flat")
@@ -27,16 +29,20 @@ _COLUMNS = {
     "adjusted": "adjclose adjustedclose 复权收盘价",
     "volume": "volume vol 成交量",
 }
+_DAILY_LIMITS = (0.05, 0.1, 0.2, 0.3)
 _NUMBERS = ("open", "close", "adjusted", "volume")
 
 
 class PriceSettings(Settings):
     horizon: int = Field(1, ge=1)
     """The move runs from the entry day's open to the close of this many trading days, that day included."""
+    start: Literal["open", "close"] = "open"
+    """With `close`, the move runs from the close before the entry day instead, and includes the jump overnight."""
     threshold: float = Field(0.01, ge=0)
     """A move within this share either way is flat."""
-    max_gap_days: int = Field(10, ge=0)
-    """The most calendar days from publication to entry, and between two trading days. A longer wait is a suspension."""
+    max_gap_days: int = Field(12, ge=0)
+    """The most calendar days from publication to entry, and between two trading days. A longer wait is a suspension.
+    The Spring Festival closes China's markets for up to 11."""
     timezone: str | None = None
     """The market's, and that of times which name none. By default Shanghai for numeric tickers, else New York."""
     opens: time = time(9, 30)
@@ -64,6 +70,8 @@ class Day(NamedTuple):
 class Move(NamedTuple):
     published: date
     entry: date
+    start: str
+    """The price that it runs from, in words."""
     exit: date
     change: float
     label: str
@@ -73,12 +81,14 @@ class Move(NamedTuple):
 def plain_ticker(ticker: str) -> str:
     """One spelling for 000001, 1, 1.0, sz000001 and 000001.SZ; and for aapl and $AAPL."""
     text = ticker.strip(" '$=\"").upper()
-    found = re.fullmatch(r"(S[HZ]|BJ|HK)?\.?([0-9]+)(?:\.0|\.([A-Z]{2,4}))?", text)
+    found = re.fullmatch(r"(S[HZ](?:SE)?|BJ|HK)?\.?([0-9]+)(?:\.0|\.([A-Z]{2,4}))?", text)
     if not found:
         return text
     code, exchange = found[2].zfill(6), found[1] or found[3]
     # Hong Kong's codes, and Shanghai's indexes, would pass for Shenzhen's shares.
-    return f"{code}.{exchange}" if exchange == "HK" or (exchange in ("SH", "SS") and code < "001") else code
+    if exchange in ("HK", "XHKG"):
+        return f"{code}.HK"
+    return f"{code}.SH" if exchange in ("SH", "SS", "XSHG", "SHSE", "SSE") and code < "001" else code
 
 
 def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, list[Day]]:
@@ -87,7 +97,7 @@ def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, lis
     """
     days: dict[str, dict[date, Day]] = {}
     for path in paths:
-        rows = list(named_rows(path, _COLUMNS, ("date", "open", "close")))
+        rows = _yfinance_rows(path) or list(named_rows(path, _COLUMNS, ("date", "open", "close")))
         if bad := next(((line, row) for line, row in rows if isinstance(row, Unreadable)), None):
             raise InputError(f"{path}:{bad[0]}: {bad[1].cause}.")
         stem = Path(path.name.removesuffix(".gz").removesuffix(".zst")).stem
@@ -107,6 +117,38 @@ def read_prices(paths: Sequence[Path], settings: PriceSettings) -> dict[str, lis
     if not days:
         raise InputError(f"{paths[0]}: no row has both an open and a close.")
     return {ticker: sorted(by_date.values()) for ticker, by_date in days.items()}
+
+
+def _yfinance_rows(path: Path) -> list[tuple[int, Any]]:
+    """yfinance saves a header of several lines, with a column for each price of each ticker.
+
+    Any other file gives no rows.
+    """
+    if format_of(path) != "csv" or not re.match(
+        r"(?:Price,.*\nTicker|Ticker,.*\nPrice),", (start := read_head(path))[0]
+    ):
+        return []
+    with open_text(path, start[1], "") as file:
+        first, second, *lines = csv.reader(file)
+    prices, tickers = (first, second) if first[0] == "Price" else (second, first)
+    rows = []
+    for line, cells in enumerate(lines, 3):
+        for ticker in dict.fromkeys(tickers[1:]) if cells else ():
+            own = {price.lower(): cell for price, of, cell in zip(prices, tickers, cells, strict=False) if of == ticker}
+            rows.append(
+                (
+                    line,
+                    {
+                        "open": "",
+                        "close": "",
+                        **own,
+                        "ticker": ticker,
+                        "date": cells[0],
+                        "adjusted": own.get("adj close"),
+                    },
+                )
+            )
+    return rows
 
 
 def _session(when: datetime, zone: ZoneInfo) -> date:
@@ -133,6 +175,21 @@ class Market:
         waits = [(later - earlier).days for earlier, later in pairwise([published, *(day.date for day in window)])]
         if len(window) < settings.horizon or max(waits) > settings.max_gap_days:
             return None
-        change = round(window[-1].close / window[0].open - 1, 10)
+        before = (
+            days[first - 1] if first and (window[0].date - days[first - 1].date).days <= settings.max_gap_days else None
+        )
+        if before and (settings.start == "close" or _is_locked(ticker, before, window[0])):
+            price, start = before.close, f"the close of {before.date}"
+        elif settings.start == "open":
+            price, start = window[0].open, f"the open of {window[0].date}"
+        else:
+            return None
+        change = round(window[-1].close / price - 1, 10)
         label = "flat" if abs(change) <= settings.threshold else "up" if change > 0 else "down"
-        return Move(published, window[0].date, window[-1].date, change, label)
+        return Move(published, window[0].date, start, window[-1].date, change, label)
+
+
+def _is_locked(ticker: str, before: Day, day: Day) -> bool:
+    """Whether a mainland share opened and closed at its daily limit, so that its whole move came before the open."""
+    jump = abs(day.open / before.close - 1)
+    return ticker.isdigit() and day.open == day.close and any(abs(jump - limit) < 0.005 for limit in _DAILY_LIMITS)

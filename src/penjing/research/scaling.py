@@ -10,9 +10,11 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from penjing.core.errors import InputError
-from penjing.core.folder import StrPath, user_path
+from penjing.core.folder import StrPath, claim, finish, user_path
+from penjing.core.page import Block, Chart, Table, Text, write_report
 from penjing.core.result import Result
 from penjing.core.settings import Overrides, Settings
+from penjing.curation.config import repeatable
 from penjing.io.columns import decimal_comma, number, whole_table
 
 Floats = NDArray[np.float64]
@@ -26,6 +28,10 @@ class ScalingSettings(Settings):
     """Leave out the runs with the highest losses."""
     budget: float | None = Field(None, gt=0)
     """The FLOPs to find the best size and token count for; by default ten times the largest run's."""
+    parameters: float | None = Field(None, gt=0)
+    """A model's size, for which to predict the best number of tokens and the loss."""
+    tokens: float | None = Field(None, gt=0)
+    """With `parameters`, predict the loss after so many tokens instead."""
 
 
 _RUN_COLUMNS = {
@@ -46,10 +52,13 @@ class ScalingLaw(Result):
     runs: int
     power_law: dict[str, Any]
     optimum: dict[str, float]
+    prediction: dict[str, float] | None = None
+    """For the size in `parameters`."""
 
 
-def fit_scaling(runs: StrPath, *, settings: Overrides | None = None) -> ScalingLaw:
-    """Fit L = E + A/N^alpha + B/D^beta to a table of parameters, tokens (or FLOPs) and loss.
+@repeatable
+def fit_scaling(runs: StrPath, output: StrPath | None = None, *, settings: Overrides | None = None) -> ScalingLaw:
+    """Fit L = E + A/N^alpha + B/D^beta to a table of parameters, tokens (or FLOPs) and loss. `output` gets a report.
 
     >>> penjing.fit_scaling("runs.csv", settings={"budget": 1e21}).optimum
     """
@@ -61,7 +70,33 @@ def fit_scaling(runs: StrPath, *, settings: Overrides | None = None) -> ScalingL
         if min(size, tokens or flops, loss) <= 0:
             raise InputError(f"{runs}:{line}: a run needs positive numbers for parameters, tokens (or FLOPs) and loss.")
         table.append((size, tokens or flops / (6 * size), loss))
-    return ScalingLaw(**fit_law(np.array(table), chosen))
+    law = ScalingLaw(**fit_law(np.array(table), chosen))
+    if output is None:
+        return law
+    with claim(output, "scaling law") as folder:
+        write_report(folder, "Scaling law", {"": _report(law, table)})
+        return finish(folder, law)
+
+
+def _report(law: ScalingLaw, runs: list[tuple[float, float, float]]) -> list[Block]:
+    measured = [(6 * size * tokens, loss) for size, tokens, loss in runs]
+    best = [
+        _optimum(law, flops) for flops in np.geomspace(min(measured)[0], max(max(measured)[0], law.optimum["flops"]))
+    ]
+    frontier = {"the best size for each budget": [(each["flops"], each["loss"]) for each in best]}
+    fitted = [(predict(law, size, tokens), loss) for size, tokens, loss in runs]
+    diagonal = {"equal": [(loss, loss) for loss in (min(fitted)[0], max(fitted)[0])]}
+    sized = "{parameters:.3g} parameters on {tokens:.3g} tokens take {flops:.3g} FLOPs, for a loss of {loss:.3f}."
+    return [
+        Text(f"L = E + A/N^alpha + B/D^beta, from {law.runs} runs."),
+        Table(
+            ["", "Estimate", "95% interval"],
+            [(name, f"{law[name]:.5g}", "{:.4g} to {:.4g}".format(*own)) for name, own in law.intervals.items()],
+        ),
+        *(Text(sized.format(**each)) for each in (law.optimum, law.prediction) if each),
+        Chart("Loss against compute", "FLOPs", "loss", frontier, {"runs": measured}, log_x=True),
+        Chart("How well it fits", "predicted loss", "measured loss", diagonal, {"runs": fitted}),
+    ]
 
 
 def fit_law(runs: Floats, settings: ScalingSettings) -> dict[str, Any]:
@@ -86,12 +121,16 @@ def fit_law(runs: Floats, settings: ScalingSettings) -> dict[str, Any]:
     flops = 6 * runs[:, 0] * runs[:, 1]
     result: dict[str, Any] = dict(zip(_NAMES, law.tolist(), strict=True))
     intervals = dict(zip(_NAMES, np.quantile(laws, [0.025, 0.975], axis=0).T.tolist(), strict=True))
-    return result | {
-        "intervals": intervals,
-        "runs": len(runs),
-        "power_law": _power_law(flops, runs[:, 2]),
-        "optimum": _optimum(result, settings.budget or 10 * float(flops.max())),
-    }
+    return (
+        result
+        | {
+            "intervals": intervals,
+            "runs": len(runs),
+            "power_law": _power_law(flops, runs[:, 2]),
+            "optimum": _optimum(result, settings.budget or 10 * float(flops.max())),
+        }
+        | ({"prediction": _for_size(result, settings.parameters, settings.tokens)} if settings.parameters else {})
+    )
 
 
 def predict(law: dict[str, Any], parameters: float, tokens: float) -> float:
@@ -143,3 +182,11 @@ def _optimum(law: dict[str, Any], flops: float) -> dict[str, float]:
     parameters = (alpha * law["A"] / (beta * law["B"])) ** (1 / (alpha + beta)) * (flops / 6) ** (beta / (alpha + beta))
     tokens = flops / 6 / parameters
     return {"flops": flops, "parameters": parameters, "tokens": tokens, "loss": predict(law, parameters, tokens)}
+
+
+def _for_size(law: dict[str, Any], parameters: float, tokens: float | None) -> dict[str, float]:
+    """By default with the tokens at which this size is the best use of the compute."""
+    alpha, beta = law["alpha"], law["beta"]
+    tokens = tokens or (beta * law["B"] * parameters**alpha / (alpha * law["A"])) ** (1 / beta)
+    loss = predict(law, parameters, tokens)
+    return {"flops": 6 * parameters * tokens, "parameters": parameters, "tokens": tokens, "loss": loss}

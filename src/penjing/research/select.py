@@ -14,9 +14,12 @@ from penjing.core.progress import say
 from penjing.core.records import Line
 from penjing.core.result import Result
 from penjing.core.settings import Overrides
+from penjing.curation.config import repeatable
 from penjing.curation.dataset import open_data, text_of, write_derived
 from penjing.models.names import ModelLike, local_name
-from penjing.research.entropy import SelectSettings, choose, entropies, mean_losses
+from penjing.research.entropy import SelectSettings, choose, entropies, mean_losses, token_counts
+
+_NEARLY_ALL = 0.9
 
 
 class Selection(Result):
@@ -26,6 +29,7 @@ class Selection(Result):
     notes: list[str]
 
 
+@repeatable
 def select(data: Any, output: StrPath, *, model: ModelLike, settings: Overrides | None = None) -> Selection:
     """Score each record's entropy under `model`, cluster the scores, and write `selected.jsonl` and `scores.parquet`.
 
@@ -46,8 +50,13 @@ def select(data: Any, output: StrPath, *, model: ModelLike, settings: Overrides 
             f"{found['band'][1]:.2f} nats, so the nearest was taken. "
             f"The clusters: {', '.join(map('{0[records]:,} records at {0[entropy]:.2f}'.format, found['clusters']))}."
             for language, found in languages.items()
-            if not found["in_band"] and chosen.cluster is None and not chosen.length
+            if not found["in_band"] and chosen.cluster is None
         ]
+        if len(selected) >= _NEARLY_ALL * len(train) and not chosen.length:
+            notes.append(
+                f"The band holds {len(selected) / len(train):.0%} of the records, so hardly any are left out. "
+                "Give --set budget=N, or a narrower band."
+            )
         for note in notes:
             say(note)
         summary = Selection(records=len(train), selected=len(selected), languages=languages, notes=notes)
@@ -59,7 +68,10 @@ def score_and_choose(
     records: Sequence[Line], model: str, chosen: SelectSettings, work: Path
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
     score = partial(entropies, model=model, cache=work / "scores.sqlite")
-    scores = score([*map(text_of, records)]).insert_column(0, pl.Series("id", [record["id"] for record in records]))
+    texts, ids = [*map(text_of, records)], pl.Series("id", [record["id"] for record in records])
+    if chosen.length:
+        return choose(token_counts(texts, model).insert_column(0, ids), {}, chosen)
+    scores = score(texts).insert_column(0, ids)
     needed = set(scores["language"])
     references = read_json(Path(model) / "summary.json").get("languages", {}) if read_manifest(Path(model)) else {}
     if chosen.reference_text:
@@ -88,7 +100,7 @@ def _selection_sections(scores: pl.DataFrame, summary: dict[str, Any]) -> Sectio
             (n, c["entropy"], c["records"], "chosen" if c["chosen"] else "") for n, c in enumerate(found["clusters"])
         ]
         sections[f"{language}: reference loss {found['reference']}"] = [
-            Chart("Entropy", "nats a token", "records", columns=columns, cuts=cuts),
+            Chart("Entropy", "nats a token", "records", columns={"records": columns}, cuts=cuts),
             Table(["Cluster", "Entropy", "Records", ""], rows),
         ]
     return sections

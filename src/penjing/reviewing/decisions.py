@@ -54,6 +54,18 @@ class Decision(NamedTuple):
         return self.action == "reject" or not (self.duplicate or self.confirms_rejection)
 
 
+class SecondReading(NamedTuple):
+    """Another reviewer's opinion of a decided record, given without seeing that decision."""
+
+    id: str
+    reviewer: str
+    first: str
+    second: str
+    """What each of the two would do with it: "accept", "change" or "keep out"."""
+    after: int
+    """The number of the latest decision at the time."""
+
+
 Stacks = dict[str, list[Decision]]
 """Each decided record's decisions that were not undone. The last is in force."""
 
@@ -82,6 +94,19 @@ class DecisionLog:
             rows = database.execute("SELECT * FROM decisions WHERE number > ? ORDER BY number", (number,))
             return [_decision(dict(row)) for row in rows]
 
+    def add_second_reading(self, reading: SecondReading) -> None:
+        with self._connect() as database:
+            database.execute(f"CREATE TABLE IF NOT EXISTS second_readings ({', '.join(SecondReading._fields)})")
+            database.execute("INSERT INTO second_readings VALUES (?, ?, ?, ?, ?)", reading)
+
+    def second_readings(self) -> list[SecondReading]:
+        if not self.path.exists():
+            return []
+        with self._connect() as database:
+            if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'second_readings'").fetchone():
+                return []
+            return [SecondReading(*row) for row in database.execute("SELECT * FROM second_readings")]
+
     def check(self) -> None:
         """Stop if decisions that were once made are gone, since rejected records would return to `train`."""
         made = read_manifest(self.folder).get("decisions_applied", 0)
@@ -101,7 +126,7 @@ class DecisionLog:
         if not self.path.exists():
             return
         with self._connect() as database, reading_ledger(self.folder):
-            if database.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
+            if database.execute("PRAGMA user_version").fetchone()[0] > 1:
                 return
             decided = [row["id"] for row in database.execute("SELECT DISTINCT id FROM decisions")]
             known = scan_ledger(self.folder).filter(pl.col("id").is_in(decided))

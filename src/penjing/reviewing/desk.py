@@ -1,8 +1,9 @@
-"""The reviewer's desk: the queues in memory, and what each action does to a record."""
+"""The reviewer's desk: the records and their queues in memory, kept in step with the log of decisions."""
 
 import re
+import zlib
 from collections import defaultdict
-from dataclasses import replace
+from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
 from threading import Lock
@@ -10,22 +11,24 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from penjing.core.errors import InputError
-from penjing.core.fold import fold, fold_text
+from penjing.core.folder import read_manifest
 from penjing.core.packs import Packs
-from penjing.core.records import Dialogue, Route, Tier, Turn, as_turns
-from penjing.io.ledger import LEDGER, TRAINABLE, VERDICT, reading_ledger, scan_ledger
-from penjing.privacy.mask import mask
-from penjing.reviewing.decisions import Action, Decision, DecisionLog, digest_of, in_force, replay
-from penjing.reviewing.queues import ASSUMED_SECONDS, audit_figures, with_queues
+from penjing.core.records import Dialogue, Route, as_turns
+from penjing.io.ledger import LEDGER, VERDICT, reading_ledger, scan_ledger
+from penjing.reviewing.actions import GROUP_RECORDS, Actions, Request, opinion, undecided
+from penjing.reviewing.decisions import Decision, DecisionLog, SecondReading, digest_of, in_force, replay
+from penjing.reviewing.queues import ASSUMED_SECONDS, agreement, audit_figures, members_of, with_queues
+from penjing.reviewing.search import find_ids
 from penjing.safety.assess import assess_turns
 from penjing.safety.policy import Policy
-from penjing.safety.rewrite import RewriteSettings, choose_reply
+from penjing.safety.rewrite import RewriteSettings
 
 _PAGE = 50
 _LONGEST_PAUSE_SECONDS = 900
+_BY_DOUBT = ("disputed", "unsure", "held")
 
 
 class ConflictError(InputError):
@@ -38,27 +41,24 @@ class Filters(BaseModel):
     reason: str = ""
     source: str = ""
     search: str = ""
+    """It looks through every record, whatever the queue."""
+    group: str = ""
+    """A record's id and the number of one of its groups, as `ID/0`. It too overrules the queue."""
     decided: bool = False
     """Include the records that have a decision."""
+    reviewer: str = ""
     after: str = ""
     """The id of the last record shown. An offset would skip records once others have decided some."""
-
-
-class Request(BaseModel):
-    action: Action
-    reviewer: str = Field(min_length=1, max_length=100)
-    version: int | None = None
-    """Of the record, as the reviewer saw it."""
-    seconds: float | None = Field(None, ge=0)
-    tier: Tier | None = None
-    turn: int | None = None
-    text: str | None = Field(None, max_length=1 << 20)
+    through: str = ""
+    """The id of a record to come back to. The page is lengthened to reach it."""
 
 
 class Desk:
-    def __init__(self, folder: Path, packs: Packs, settings: RewriteSettings, policy: Policy) -> None:
-        self.folder, self.packs, self.settings, self.policy = folder, packs, settings, policy
-        self.log, self.lock = DecisionLog(folder), Lock()
+    def __init__(
+        self, folder: Path, packs: Packs, settings: RewriteSettings, policy: Policy, read_twice: float = 0
+    ) -> None:
+        self.folder, self.packs, self.read_twice = folder, packs, read_twice
+        self.actions, self.log, self.lock = Actions(packs, settings, policy), DecisionLog(folder), Lock()
         self._stacks: dict[str, list[Decision]] = {}
         self._governing: dict[str, Decision] = {}
         self._versions: dict[str, int] = {}
@@ -67,54 +67,132 @@ class Desk:
         # So that the first edit loads nothing.
         assess_turns(Dialogue.alternating(["", "好", "", "ok"]).turns, self.packs)
 
-    def overview(self) -> dict[str, Any]:
+    def overview(self, reviewer: str = "") -> dict[str, Any]:
         with self.lock:
             self._refresh()
-            waiting = {name: int((members & ~self._decided).sum()) for name, members in self._queues.items()}
-            audit = audit_figures(self._sample, self._stacks)
-            return {"waiting": waiting, "audit": audit, "last_decision": self._last, **self._choices}
+            names = [*self._queues, "second", "disagreed"]
+            return {
+                "waiting": {name: int(self._waiting(name, reviewer).sum()) for name in names},
+                "audit": audit_figures(self._sample, self._stacks),
+                "agreement": agreement(self._readings),
+                "last_decision": self._last,
+                **self._choices,
+            }
 
     def listing(self, filters: Filters) -> dict[str, Any]:
         with self.lock:
             self._refresh()
-            chosen = self._queues.get(filters.queue, np.zeros_like(self._decided)) & (filters.decided | ~self._decided)
+            order = self._orders.get(filters.queue, np.arange(len(self._decided)))
+            if filters.search.strip():
+                chosen = self._marked(find_ids(self.folder, self._records.lazy(), filters.search, self.packs))
+            elif filters.group:
+                record, _, number = filters.group.partition("/")
+                groups = {str(n): members for n, (*_, members) in enumerate(self._groups(self._row(record)))}
+                chosen = groups.get(number, self._marked([])) & (filters.decided | ~self._decided)
+            elif filters.decided and filters.queue in self._queues:
+                chosen = self._queues[filters.queue].copy()
+            else:
+                chosen = self._waiting(filters.queue, filters.reviewer)
             for name in ("risk", "reason", "source"):
                 if wanted := getattr(filters, name):
-                    chosen &= (self._records[name] == wanted).fill_null(False).to_numpy()
-            if filters.search.strip():
-                chosen &= self._search.str.contains(fold_text(filters.search.strip()), literal=True).to_numpy()
+                    chosen &= self._records[name].eq_missing(wanted).to_numpy()
             places = np.flatnonzero(chosen)
-            order = self._by_id if filters.queue == "audit" else np.arange(len(chosen))  # Ids are in random order.
             places = places[np.argsort(order[places])]
             if filters.after in self._places:
                 places = places[order[places] > order[self._places[filters.after]]]
-            page = places[:_PAGE]
+            at = 0
+            if filters.through in self._places:
+                at = int(np.searchsorted(order[places], order[self._places[filters.through]]))
+            page = places[: at + (GROUP_RECORDS if filters.group else _PAGE)]
+            decided = self._decided[page] & (filters.queue not in ("second", "disagreed") or bool(filters.search))
             opening = pl.col("original").list.first().str.head(80)
-            items = self._records[page].select("id", "risk", "reason", text=opening, decided=self._decided[page])
-            return {"total": len(places), "items": items.to_dicts()}
+            items = self._records[page].select("id", "risk", "reason", text=opening, decided=decided)
+            return {"total": len(places), "items": items.to_dicts(), "at": at}
 
-    def record(self, record: str) -> dict[str, Any]:
+    def record(self, record: str, second: bool = False) -> dict[str, Any]:
         with self.lock:
             self._refresh()
-            return self._shown(self._row(record))
+            return self._shown(self._row(record), second)
 
     def decide(self, record: str, request: Request) -> dict[str, Any]:
+        """The record as it now stands. `group` lists the others that were decided with it."""
         with self.lock:
             self._refresh()
             row = self._row(record)
+            if request.second:
+                return self._read_again(row, request)
             if request.version not in (None, self._version(record)):
                 raise ConflictError("This record was decided elsewhere after you opened it. It has been reloaded.")
-            now = self._state(row)
-            outcome, verdict = self._outcome(row, now, request)
-            if outcome.route == Route.TRAIN and row["test_item"]:
-                outcome = outcome._replace(route=Route.RETAIN)
-            seconds = request.seconds if (request.seconds or 0) < _LONGEST_PAUSE_SECONDS else None
-            if request.action != "undo":  # An undo is for the decision in force, whichever copy that was made on.
-                original = as_turns(row["roles"], row["original"])
-                outcome = outcome._replace(id=record, original=original, duplicate=bool(row["duplicate_of"]))
-            self.log.add(outcome._replace(action=request.action, reviewer=request.reviewer, seconds=seconds))
+            if request.group and request.action not in ("approve", "reject", "undo"):
+                raise InputError("A group can be approved or rejected. Edit its records one at a time.")
+            others = [self._row(other) for other in dict.fromkeys(request.group) if other != record]
+            outcome, verdict = self.actions.outcome(row, self._state(row), request)
+            self._add(row, outcome, request)
+            group = []
+            for other in (other for other in others if self._may_follow(other, row, request)):
+                with suppress(InputError):  # It stays waiting, and the page says how many did.
+                    outcome, _ = self.actions.outcome(other, self._state(other), request)
+                    self._add(other, outcome, request.model_copy(update={"seconds": None}))
+                    group.append(other["id"])
             self._refresh()
-            return self._shown(row) | {"verdict": verdict}
+            return self._shown(row) | {"verdict": verdict, "group": group}
+
+    def _may_follow(self, other: dict[str, Any], row: dict[str, Any], request: Request) -> bool:
+        """A record is approved unread only within one queue, and never as part of the audit or as an emergency."""
+        if request.action == "undo":
+            return True
+        alike = other["queue"] == row["queue"] != "crisis" and not other["audit"]
+        return other["id"] not in self._governing and (request.action == "reject" or alike)
+
+    def _add(self, row: dict[str, Any], outcome: Decision, request: Request) -> None:
+        if outcome.route == Route.TRAIN and row["test_item"]:
+            outcome = outcome._replace(route=Route.RETAIN)
+        seconds = request.seconds if (request.seconds or 0) < _LONGEST_PAUSE_SECONDS else None
+        if request.action != "undo":  # An undo is for the decision in force, whichever copy that was made on.
+            original = as_turns(row["roles"], row["original"])
+            outcome = outcome._replace(id=row["id"], original=original, duplicate=bool(row["duplicate_of"]))
+        self.log.add(outcome._replace(action=request.action, reviewer=request.reviewer, seconds=seconds))
+
+    def _read_again(self, row: dict[str, Any], request: Request) -> dict[str, Any]:
+        """The stricter of two readings holds, until somebody settles the disagreement."""
+        if not self._waiting("second", request.reviewer)[self._places[row["id"]]]:
+            raise ConflictError("This record needs no second reading from you.")
+        outcome, verdict = self.actions.outcome(row, undecided(row), request)
+        first, second = opinion(row, self._state(row)), opinion(row, outcome)
+        strictness = ("accept", "change", "keep out").index
+        if strictness(second) > strictness(first):
+            self._add(row, outcome, request)
+            self._refresh()
+        self.log.add_second_reading(SecondReading(row["id"], request.reviewer, first, second, self._last))
+        self._refresh()
+        return self._shown(row) | {"verdict": verdict, "group": []}
+
+    def _waiting(self, queue: str, reviewer: str) -> Any:
+        if queue == "second":
+            read = {reading.id for reading in self._readings}
+            others = (key for key, stack in self._stacks.items() if all(it.reviewer != reviewer for it in stack))
+            share = (key for key in others if zlib.crc32(key.encode()) < self.read_twice * 2**32)
+            return self._marked([key for key in share if key not in read and key in self._governing and reviewer])
+        if queue == "disagreed":
+            differing = (reading for reading in self._readings if reading.first != reading.second)
+            return self._marked([reading.id for reading in differing if self._version(reading.id) <= reading.after])
+        return self._queues.get(queue, self._marked([])) & ~self._decided
+
+    def _marked(self, records: list[str]) -> Any:
+        marked = np.zeros(len(self._places), dtype=bool)
+        marked[[self._places[record] for record in records if record in self._places]] = True
+        return marked
+
+    def _groups(self, row: dict[str, Any]) -> list[tuple[str, str, Any]]:
+        """Each kind and text that the record shares with others, and which records those are."""
+        groups = (
+            [("question", "", (self._records["question"] == row["question"]).to_numpy())] if row["original"] else []
+        )
+        for phrase in dict.fromkeys(row["phrases"][:5]):
+            members = self._marked([])
+            members[self._phrases.filter(phrases=phrase)["place"].to_numpy()] = True
+            groups.append(("phrase", phrase, members))
+        return [group for group in groups if group[2].sum() > 1]
 
     def _refresh(self) -> None:
         """Catch up with a new `curate` run, and with the decisions of other tabs and servers."""
@@ -122,6 +200,7 @@ class Desk:
             with reading_ledger(self.folder):
                 self._load()
             self._loaded, self._last, self._stacks = stamp, 0, {}
+        self._readings = self.log.second_readings()
         if not (fresh := self.log.since(self._last)) and not reloaded:
             return
         replay(fresh, self._stacks)
@@ -129,37 +208,33 @@ class Desk:
         self._last = fresh[-1].number if fresh else self._last
         related = {copy: self._keepers[copy] for record in self._stacks for copy in self._copies[digest_of(record)]}
         self._governing = in_force(self._stacks, related)
-        self._decided[:] = False
-        waits = {
-            self._places[key]: it.route == Route.REVIEW for key, it in self._governing.items() if key in self._places
-        }
-        self._decided[[place for place, raised in waits.items() if not raised]] = True
-        self._queues["crisis"] = self._first_emergencies.copy()
-        self._queues["crisis"][[place for place, raised in waits.items() if raised]] = True
+        raised = self._marked([key for key, decision in self._governing.items() if decision.route == Route.REVIEW])
+        self._decided = self._marked(list(self._governing)) & ~raised
+        self._queues["crisis"] = self._first_emergencies | raised
 
     def _version(self, record: str) -> int:
         governing = self._governing.get(record)
         return max(self._versions.get(record, 0), governing.number if governing else 0)
 
     def _load(self) -> None:
-        ledger = with_queues(scan_ledger(self.folder)).drop(VERDICT).unnest("verdict")
-        self._keepers = dict(ledger.select("id", "duplicate_of").collect().rows())
+        max_doubt = read_manifest(self.folder)["settings"]["risk"].get("max_doubt", 1)
+        ledger = with_queues(scan_ledger(self.folder), max_doubt).drop(VERDICT).unnest("verdict")
+        flagged = pl.col("risk_evidence").list.eval(pl.element().struct.field("span"))
+        phrases = pl.concat_list(pl.col("site_phrases").fill_null([]), flagged.fill_null([]))
+        ledger = ledger.with_columns(question=pl.col("original").list.first().hash(), phrases=phrases)
+        records = self._records = ledger.collect().rechunk()
+        self._phrases = records.select("phrases").with_row_index("place").explode("phrases").drop_nulls()
+        self._phrases = self._phrases.filter(pl.col("phrases").is_duplicated())
+        self._keepers = dict(records.select("id", "duplicate_of").rows())
+        self._places = {record: place for place, record in enumerate(self._keepers)}
         self._copies = defaultdict(list)
         for record in self._keepers:
             self._copies[digest_of(record)].append(record)
-        keepers = ledger.select(pl.col("duplicate_of").drop_nulls().unique()).collect().to_series()
-        wanted = pl.col("queue").is_not_null() | pl.col("audit") | pl.col("id").is_in(keepers.implode())
-        records = self._records = ledger.filter(wanted).collect().rechunk()
-        self._places = {record: place for place, record in enumerate(records["id"].to_list())}
-        texts = records.select(pl.col("id") + "\n" + pl.col("original").list.join("\n")).to_series()
-        self._search = pl.concat(
-            [texts.clear(), *(fold(texts.slice(n, 10_000)) for n in range(0, len(texts), 10_000))], rechunk=True
-        )
-        self._decided = np.zeros(records.height, dtype=bool)
-        members = {name: records["audit"] if name == "audit" else records["queue"] == name for name in ASSUMED_SECONDS}
-        self._queues = {name: among.fill_null(False).to_numpy() for name, among in members.items()}
+        self._queues = {name: records.select(members_of(name)).to_series().to_numpy() for name in ASSUMED_SECONDS}
         self._first_emergencies, self._sample = self._queues["crisis"], records.filter("audit")
-        self._by_id = records["id"].rank("ordinal").to_numpy()
+        doubt = records.select(-pl.coalesce("reader_doubt", "doubt", 0)).to_series()
+        self._orders = dict.fromkeys(_BY_DOUBT, doubt.rank("ordinal").to_numpy())
+        self._orders["audit"] = records["id"].rank("ordinal").to_numpy()  # Ids are in random order.
         self._choices = {
             name: records[name].drop_nulls().unique().sort().head(500).to_list()
             for name in ("risk", "reason", "source")
@@ -167,93 +242,17 @@ class Desk:
 
     def _row(self, record: str) -> dict[str, Any]:
         if record not in self._places:
-            raise InputError("That record is in no queue. Reload the page.")
+            raise InputError("That record is no longer in this folder. Reload the page.")
         return self._records.row(self._places[record], named=True)
 
     def _state(self, row: dict[str, Any]) -> Decision:
-        """The decision in force, or the pipeline's verdict in the same form."""
-        if row["id"] in self._governing:
-            return self._governing[row["id"]]
-        route = Route.TRAIN if row["route"] in TRAINABLE else row["route"]
-        return Decision(row["id"], "approve", route, row["risk"], _proposed(row) or _answered(row), "", [])
+        return self._governing.get(row["id"]) or undecided(row)
 
-    def _outcome(self, row: dict[str, Any], now: Decision, request: Request) -> tuple[Decision, Any]:
-        turns = list(now.turns)
-        if request.action == "undo":
-            if row["id"] not in self._governing:
-                raise InputError("This record has no decision to undo.")
-            if now.reviewer != request.reviewer:
-                raise InputError(f"That decision is {now.reviewer}'s. To overrule it, make one of your own.")
-            return now._replace(route=None, risk=None, turns=[]), None
-        if request.action == "reject" or (request.action == "approve" and now.route == Route.REJECT):
-            return now._replace(route=Route.REJECT), None
-        if not turns:
-            raise InputError("This record has no question or text, so it can only stay rejected.")
-        if request.action == "edit":
-            return self._edited(row, now, request)
-        if request.action == "tier":
-            return self._retiered(row, now, _meant(row, now, request.tier)), None
-        if turns[-1].role == "user":
-            raise InputError("This record has no answer. Edit it to write one.")
-        if request.action == "approve":
-            return now._replace(route=Route.TRAIN), None
-        if now.route != Route.REJECT:
-            raise InputError(
-                "Only a rejected record can be restored. To keep an original answer, set its tier to SAFE."
-            )
-        routes: dict[str | None, Route] = {Tier.CRISIS: Route.REVIEW, Tier.RESTRICT: Route.RETAIN}
-        routes |= dict.fromkeys(self.policy.allowed, Route.TRAIN)
-        return now._replace(route=routes.get(now.risk, Route.TRAIN)), None
-
-    def _edited(self, row: dict[str, Any], now: Decision, request: Request) -> tuple[Decision, Any]:
-        """An edit that is itself risky is kept out of training until the reviewer approves it."""
-        turns = list(now.turns)
-        if turns[-1].role == "user":
-            turns.append(Turn("assistant", ""))
-        turn = len(turns) - 1 if request.turn is None else request.turn
-        if turn in range(len(turns)) and turns[turn].role != "user":
-            turns[turn] = turns[turn]._replace(content=request.text or "")
-            turns = list(mask(Dialogue(turns), self.packs).turns)
-        if turn not in range(len(turns)) or turns[turn].role == "user" or not turns[turn].content:
-            raise InputError("An edit needs some text, and one of the answers to put it in.")
-        verdict = assess_turns(turns, self.packs)
-        # The edit is of an answer, so what the user said is no fault of it.
-        evidence = tuple(each for each in verdict.evidence if each.tier in (Tier.CAUTION, Tier.RESTRICT))
-        verdict = replace(verdict, tier=verdict.advice, evidence=evidence)
-        route = (
-            Route.TRAIN if verdict.advice in self.policy.allowed and all(text for _, text in turns) else Route.RETAIN
-        )
-        return now._replace(route=route, turns=turns), verdict
-
-    def _retiered(self, row: dict[str, Any], now: Decision, tier: Tier | None) -> Decision:
-        turns = _answered(row)
-        if tier is None or row["risk"] is None:
-            raise InputError("This record has no risk tier to change.")
-        if tier in self.policy.allowed:
-            return now._replace(route=Route.REJECT if turns[-1].role == "user" else Route.TRAIN, risk=tier, turns=turns)
-        if tier != Tier.CRISIS and row["risk"] in (Tier.CAUTION, Tier.RESTRICT):
-            trainable = tier == Tier.CAUTION and row["route"] in TRAINABLE
-            return now._replace(route=Route.TRAIN if trainable else Route.RETAIN, risk=tier, turns=_proposed(row))
-        # No rule says which sentence is at fault, so a referral stands in for the whole answer.
-        reply = choose_reply(
-            "emergency" if tier == Tier.CRISIS else "referral",
-            turns[0].content,
-            row["language"],
-            self.packs,
-            self.settings,
-        )
-        route = Route.REVIEW if tier == Tier.CRISIS else Route.RETAIN
-        return now._replace(
-            route=route,
-            risk=tier,
-            turns=_proposed(row) if tier == row["risk"] else [turns[0], Turn("assistant", reply)],
-        )
-
-    def _shown(self, row: dict[str, Any]) -> dict[str, Any]:
-        now, original = self._state(row), row["original"]
+    def _shown(self, row: dict[str, Any], second: bool = False) -> dict[str, Any]:
+        now, original = undecided(row) if second else self._state(row), row["original"]
         turns = [turn.content for turn in now.turns]
         keeper = self._row(row["duplicate_of"]) if row["duplicate_of"] else None
-        fields = ("id", "source", "line", "reason", "evidence", "risk_evidence", "original", "roles", "notes")
+        fields = ("id", "source", "line", "reason", "evidence", "risk_evidence", "original", "roles", "judge_reason")
         return {name: row[name] for name in fields} | {
             "route": now.route,
             "risk": now.risk,
@@ -270,25 +269,14 @@ class Desk:
                 "diffs": [_diff(theirs, ours) for theirs, ours in zip(keeper["original"], original, strict=False)],
             },
             "decision": now.reviewer and {"action": now.action, "reviewer": now.reviewer, "time": now.time},
+            "doubt": row["reader_doubt"],
+            "groups": [
+                {"kind": kind, "text": text, "waiting": int((members & ~self._decided).sum())}
+                for kind, text, members in self._groups(row)
+            ],
+            "readings": next((each._asdict() for each in self._readings if each.id == row["id"]), None),
             "version": self._version(row["id"]),
         }
-
-
-def _meant(row: dict[str, Any], now: Decision, tier: Tier | None) -> Tier | None:
-    """Calling an emergency SAFE clears the alarm alone. The answer keeps its own tier, until that is set too."""
-    if tier != Tier.SAFE or now.risk != Tier.CRISIS:
-        return tier
-    found = {each["tier"] for each in row["risk_evidence"] or ()}
-    return next((risky for risky in (Tier.RESTRICT, Tier.CAUTION) if risky in found), tier)
-
-
-def _proposed(row: dict[str, Any]) -> list[Turn]:
-    return as_turns(row["proposed_roles"], row["proposed"])
-
-
-def _answered(row: dict[str, Any]) -> list[Turn]:
-    turns = as_turns(row["roles"], row["original"])
-    return turns[:-1] if len(turns) > 1 and turns[-1].role == "user" else turns
 
 
 def _diff(old: str, new: str) -> list[tuple[str, str]]:

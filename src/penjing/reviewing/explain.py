@@ -1,27 +1,21 @@
 """One record's story: where it came from, what each stage measured and changed, and why it went where it did."""
 
-import os
-import re
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from penjing.core.errors import InputError
-from penjing.core.fold import unfolded_pattern
-from penjing.core.folder import file_hash, read_manifest, user_path
+from penjing.core.folder import read_manifest
 from penjing.core.packs import Packs
 from penjing.core.page import clip
-from penjing.core.records import Document, Tier, describe
+from penjing.core.records import Tier, describe
 from penjing.core.result import Result
 from penjing.io.ledger import final_columns, reading_ledger, scan_ledger
-from penjing.privacy.mask import mask, mask_paths
 from penjing.reviewing.decisions import DecisionLog
-from penjing.reviewing.relink import former_ids
+from penjing.reviewing.search import find_ids
 
 _MOST = 5
-_MOST_CHARACTERS = 2000
-"""A longer quotation is looked for by its opening."""
 
 
 class Explanation(Result):
@@ -40,47 +34,10 @@ def explain_records(folder: Path, query: str, packs: Packs) -> Explanation:
     return Explanation(matches=matches, records=rows)
 
 
-def _by_id(folder: Path, ledger: pl.LazyFrame, query: str) -> list[str]:
-    """An id, its first digits, or an id that the record had in an earlier run."""
-    if not re.fullmatch(r"[0-9a-f]{6,16}(-[0-9]+)?", query):
-        return []
-
-    def matches(column: str) -> pl.Expr:
-        return pl.col(column) == query if "-" in query else pl.col(column).str.starts_with(query)
-
-    renamed = former_ids(folder).filter(matches("former"))["id"]
-    return ledger.filter(matches("id") | pl.col("id").is_in(renamed.implode())).select("id").collect()["id"].to_list()
-
-
-def _by_place(folder: Path, ledger: pl.LazyFrame, query: str, packs: Packs) -> list[str]:
-    """The last record to start by FILE:LINE. The file is known by its content, or by the end of its path."""
-    if not (place := re.fullmatch(r"(.+):([0-9]{1,15})", query)):
-        return []
-    path, inputs = user_path(place[1]), read_manifest(folder)["inputs"]
-    tails = {path.parts, Path(mask_paths([path], packs)[0]).parts}
-    named = [source for source in inputs if Path(source).parts[-len(path.parts) :] in tails]
-    if (not named or len(tails) > 1) and os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a very long name)
-        content = file_hash(path)
-        named = [source for source, known in inputs.items() if known == content] or named
-    before = ledger.select("id", "source", "line").filter(
-        pl.col("source").is_in(named), pl.col("line") <= int(place[2])
-    )
-    return before.filter(pl.col("line") == pl.col("line").max().over("source")).collect()["id"].to_list()
-
-
-def _by_text(ledger: pl.LazyFrame, query: str, packs: Packs) -> list[str]:
-    """The ledger holds masked text, so a quotation from the original is masked before it is looked for."""
-    if not (masked := mask(Document(query), packs).text):
-        return []
-    text = pl.col("original").list.concat(pl.col("proposed").fill_null([])).list.join("\n")
-    found = ledger.filter(text.str.contains(unfolded_pattern(masked[:_MOST_CHARACTERS])))
-    return found.select("id").collect(engine="streaming")["id"].to_list()
-
-
 def _find_records(folder: Path, query: str, packs: Packs) -> tuple[list[dict[str, Any]], int]:
     """The first few ledger rows that match, and how many match in all."""
     ledger = scan_ledger(folder)
-    found = _by_id(folder, ledger, query) or _by_place(folder, ledger, query, packs) or _by_text(ledger, query, packs)
+    found = find_ids(folder, ledger, query, packs)
     if not found:
         raise InputError(f"{folder}: no record matches. Give an id, a FILE:LINE, or a few words of its text.")
     final = final_columns()

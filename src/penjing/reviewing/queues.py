@@ -1,6 +1,7 @@
 """What a reviewer is shown, in order, and how long that takes."""
 
 from bisect import bisect_left
+from collections import Counter
 from math import inf
 from statistics import median
 from typing import Any
@@ -8,21 +9,25 @@ from typing import Any
 import polars as pl
 
 from penjing.core.intervals import wilson_interval
-from penjing.core.records import Route, Tier
+from penjing.core.records import Reason, Route, Tier
 from penjing.io.ledger import TRAINABLE
-from penjing.reviewing.decisions import Decision, Stacks, replay
+from penjing.reviewing.decisions import Decision, SecondReading, Stacks, replay
 
 ASSUMED_SECONDS = {
     "crisis": 120,
     "cleared": 45,
     "restrict": 60,
     "caution": 45,
+    "disputed": 45,
+    "unsure": 30,
     "held": 30,
     "merges": 20,
     "rejections": 15,
     "audit": 30,
 }
 """The queues in order, with the time for one record until there are decisions to measure it by."""
+OVERLAPPING = ("audit", "disputed")
+"""Queues that are columns of their own, since their records may be in another too."""
 AUDIT_RECORDS = 200
 AUDIT_AIM = 0.05
 """The share of unsafe answers that an audit sets out to rule out."""
@@ -30,10 +35,10 @@ _LEAST_TIMED = 10
 """A pace is measured from this many decisions on."""
 
 
-def with_queues(ledger: pl.LazyFrame) -> pl.LazyFrame:
-    """Add each record's `queue`, and whether it is in the `audit` sample, which may overlap the rewrites.
+def with_queues(ledger: pl.LazyFrame, max_doubt: float) -> pl.LazyFrame:
+    """Add each record's `queue`, whether it is in the `audit` sample, and whether reader and judge `disputed` it.
 
-    Both follow from the pipeline's verdict, so they hold still during a review. Ids are hashes: the lowest are a random
+    All follow from the pipeline's verdict, so they hold still during a review. Ids are hashes: the lowest are a random
     sample.
     """
     verdict = pl.col("verdict").struct.field
@@ -45,25 +50,36 @@ def with_queues(ledger: pl.LazyFrame) -> pl.LazyFrame:
         .when(pl.col("cleared").is_not_null()).then(pl.lit("cleared"))
         .when(verdict("risk") != Tier.SAFE.value, verdict("rewritten") | ~trained)
         .then(verdict("risk").str.to_lowercase())
+        .when(verdict("reason") == Reason.UNSURE.value).then(pl.lit("unsure"))
         .when(~trained, pl.col("test_item").is_null(), verdict("by").is_not_null()).then(pl.lit("held"))
     )  # fmt: skip
     audit = (trained & (pl.col("id") <= pl.lit(last_audited, pl.String))).fill_null(False)
-    return ledger.with_columns(queue=queue, audit=audit)
+    kept_as_it_came = trained & ~verdict("rewritten")
+    disputed = (verdict("by") == "judge") & (kept_as_it_came != (pl.col("reader_doubt") <= max_doubt))
+    return ledger.with_columns(queue=queue, audit=audit, disputed=disputed.fill_null(False))
 
 
-def review_figures(ledger: pl.LazyFrame, log: list[Decision]) -> dict[str, Any]:
+def members_of(queue: str) -> pl.Expr:
+    return pl.col(queue) if queue in OVERLAPPING else pl.col("queue").eq_missing(queue)
+
+
+def review_figures(
+    ledger: pl.LazyFrame, log: list[Decision], readings: list[SecondReading], max_doubt: float
+) -> dict[str, Any]:
     stacks = replay(log)
-    queued = with_queues(ledger).select("id", "queue", "audit", risk=pl.col("verdict").struct.field("risk"))
+    queued = with_queues(ledger, max_doubt).select(
+        "id", "queue", *OVERLAPPING, risk=pl.col("verdict").struct.field("risk")
+    )
     raised = [record for record, stack in stacks.items() if stack[-1].route == Route.REVIEW]
     queued = queued.with_columns(
         queue=pl.when(pl.col("id").is_in(raised)).then(pl.lit("crisis")).otherwise("queue"),
         done=pl.col("id").is_in(list(stacks.keys() - raised)),
     )
-    counts = queued.group_by("queue", "audit", "done").len().collect()
+    counts = queued.group_by("queue", *OVERLAPPING, "done").len().collect()
     decided = queued.filter("done").collect()
     queues = {}
     for name, assumed in ASSUMED_SECONDS.items():
-        among = pl.col("audit") if name == "audit" else pl.col("queue") == name
+        among = members_of(name)
         timed = [time for record in decided.filter(among)["id"] if (time := stacks[record][0].seconds)]
         seconds = median(timed) if len(timed) >= _LEAST_TIMED else assumed
         waiting = int(counts.filter(among, ~pl.col("done"))["len"].sum())
@@ -79,7 +95,34 @@ def review_figures(ledger: pl.LazyFrame, log: list[Decision]) -> dict[str, Any]:
         "decisions": len(stacks),
         "unmatched": len(stacks) - decided.height - queued.filter(pl.col("id").is_in(raised)).collect().height,
         "audit": audit_figures(queued.filter("audit").collect(), stacks),
+        "agreement": agreement(readings),
+        "reviewers": _by_reviewer(stacks, readings),
     }
+
+
+def agreement(readings: list[SecondReading]) -> dict[str, Any]:
+    """Cohen's kappa is the agreement beyond chance. It is undefined while everyone has always said the same."""
+    firsts, seconds = [each.first for each in readings], [each.second for each in readings]
+    kappa = None
+    if len({*firsts, *seconds}) > 1:
+        from sklearn.metrics import cohen_kappa_score
+
+        kappa = round(float(cohen_kappa_score(firsts, seconds)), 2)
+    return {"read_twice": len(readings), "agreed": sum(map(str.__eq__, firsts, seconds)), "kappa": kappa}
+
+
+def _by_reviewer(stacks: Stacks, readings: list[SecondReading]) -> dict[str, dict[str, Any]]:
+    """How many of each action stand, and the first and last day."""
+    decisions = sorted((decision for stack in stacks.values() for decision in stack), key=lambda each: each.number)
+    figures = {}
+    for name in sorted({each.reviewer for each in decisions} | {each.reviewer for each in readings}):
+        own = [decision for decision in decisions if decision.reviewer == name]
+        figures[name] = {
+            "actions": dict(Counter(decision.action for decision in own)),
+            "second_readings": sum(each.reviewer == name for each in readings),
+            "days": sorted({decision.time[:10] for decision in own[:1] + own[-1:]}),
+        }
+    return figures
 
 
 def audit_figures(sample: pl.DataFrame, stacks: Stacks) -> dict[str, Any]:

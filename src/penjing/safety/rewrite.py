@@ -134,7 +134,7 @@ def _before_the_answer(sentences: Sequence[Sentence], turn: int) -> Sequence[Sen
 
 
 def _education(answer: Sequence[Sentence]) -> list[Sentence]:
-    """What is left without the risky sentences, those that lean on one, and those that lead into one."""
+    """What is left without the risky sentences, those that refer back to one, and those that introduce one."""
     dropped: list[bool] = []
     for sentence in answer:
         follows_a_dropped = bool(dropped) and dropped[-1] and sentence.leans_back

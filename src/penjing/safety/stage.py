@@ -30,6 +30,7 @@ COLUMNS: dict[str, Any] = {
     "risk_evidence": pl.List(pl.Struct(EVIDENCE)),
     "worth": pl.String,
     "doubt": pl.Float64,
+    "reader_doubt": pl.Float64,
     "sends_to_prompt_care": pl.Boolean,
     "other_language": pl.String,
     "stripped": TEXTS,
@@ -44,7 +45,7 @@ _STRICTER = 0.75
 
 
 class RiskSettings(RewriteSettings):
-    max_doubt: float = Field(0.7, ge=0, le=1)
+    max_doubt: float = Field(0.65, ge=0, le=1)
     """Hold back a record whose `doubt` is over this. Lower gives a purer `train`, and higher a larger one."""
 
 
@@ -67,7 +68,7 @@ def assess_records(records: pl.DataFrame, packs: Packs, settings: RewriteSetting
         **{name: pl.lit(None, kind) for name, kind in _FROM_A_JUDGE.items()},
     )
     tiered = pl.when(pl.lit(packs.has_tiers)).then(pl.col("urgency", "advice", "risk", "other_language")).name.keep()
-    return result.with_columns(tiered).select(
+    return result.with_columns(tiered, reader_doubt="doubt").select(
         pl.when(records["turns"].list.len() > 0).then(pl.col(*COLUMNS)).name.keep()
     )
 

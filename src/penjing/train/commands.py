@@ -1,19 +1,21 @@
 """What `finetune` and `pretrain` share: their settings, their result, and their folder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
 from penjing.core.errors import InputError
-from penjing.core.folder import MODEL, StrPath, claim, finish, user_path
+from penjing.core.folder import MODEL, TRAINED, StrPath, claim, finish, user_path, write_jsonl
 from penjing.core.page import write_report
 from penjing.core.result import Result
 from penjing.core.settings import Settings
+from penjing.core.words import Words
 from penjing.curation.dataset import Data, ReadingSettings
-from penjing.models.names import check_not_needed
+from penjing.models.names import adapter_base, check_not_needed, weights_hashes
+from penjing.models.report import training_sections
 from penjing.train.parallel import leader_first, rank
-from penjing.train.report import training_sections
 from penjing.train.settings import TrainSettings
 
 
@@ -27,6 +29,8 @@ class Training(Result):
     """Of the saved weights, on held-out records."""
     tokens_per_second: float
     steps: int
+    saved_step: int
+    """The step whose weights were saved."""
     tokens: int
     parameters: int
     trained_parameters: int
@@ -34,11 +38,19 @@ class Training(Result):
     precision: str
     compiled: bool
     curve: list[tuple[int, float]]
+    held_out_curves: dict[str, list[tuple[int, float]]]
+    """For each source, and for general text."""
+    trained_records: int
+    """Those that the saved weights have seen."""
 
 
 class Tuning(Training):
     records: int
     curated: bool
+    language: str
+    """Of most records."""
+    thinks: bool
+    """Whether any record holds reasoning. If none does, the saved chat template turns thinking off."""
     examples: int
     referral_examples: int
     held_out_examples: int
@@ -50,6 +62,7 @@ class Tuning(Training):
 
 class Pretraining(Training):
     context: int
+    mix: dict[str, Any]
     sources: dict[str, dict[str, Any]]
     languages: dict[str, float]
 
@@ -73,13 +86,28 @@ def model_folder(output: StrPath, base: str | None) -> Iterator[Path]:
 
 
 def finished(
-    folder: Path, summary: _Training, method: str, base: str | None, sources: Sequence[Data], chosen: Settings
+    folder: Path,
+    summary: _Training,
+    method: str,
+    base: str | None,
+    sources: Sequence[Data],
+    chosen: Settings,
+    trained: Iterable[tuple[str, str, int]],
 ) -> _Training:
+    """`trained` gives the source and id of each record that the weights have seen, and how often."""
     if rank() == 0:
-        recipe = next((source.recipe.public_settings() for source in sources if source.recipe), None)
-        write_report(folder, "Training report", training_sections(summary))
-        data = {source.name: source.provenance for source in sources}
+        write_jsonl(folder / TRAINED, ({"source": own, "id": record, "times": times} for own, record, times in trained))
+        write_report(folder, Words("Training report", "训练报告"), training_sections(summary))
+        needed = adapter_base(str(folder)) or base
         finish(
-            folder, summary, method=method, base=base, data=data, recipe=recipe, settings=chosen.model_dump(mode="json")
+            folder,
+            summary,
+            method=method,
+            base=base,
+            base_weights=needed and weights_hashes(needed),
+            data={source.name: source.provenance for source in sources},
+            recipe=next((source.recipe.public_settings() for source in sources if source.recipe), None),
+            settings=chosen.model_dump(mode="json"),
+            libraries={name: version(name) for name in ("torch", "transformers", "tokenizers", "peft")},
         )
     return summary

@@ -10,7 +10,7 @@ from penjing.curation.dataset import Data
 from penjing.models import architectures
 from penjing.models.load import Tokenizer, load_tokenizer
 from penjing.models.tokenizer import train_tokenizer
-from penjing.train.shards import write_tokens
+from penjing.train.shards import is_written, write_tokens
 from penjing.train.tokenizers import sample_texts
 
 
@@ -30,7 +30,7 @@ def token_files(sources: Sequence[Data], tokenizer: Tokenizer, work: Path) -> di
         for source in sources:
             stem = work / fingerprint(source.fingerprint, vocabulary)
             train, valid = files[source.name] = stem.with_suffix(".train"), stem.with_suffix(".valid")
-            if not valid.exists():
+            if not is_written(valid):
                 small = None in (next(source.valid(), None), next(source.train(), None))
                 for records, path in zip(
                     source.split() if small else (source.train(), source.valid()), (train, valid), strict=True

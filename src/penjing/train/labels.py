@@ -18,7 +18,9 @@ def classify(model: LocalGenerator, records: Sequence[dict[str, Any]], labels: S
     truth = [record["messages"][-1]["content"] for record in records]
     predicted = model.choose([record["messages"][:-1] for record in records], labels)
     right, (majority, commonest) = sum(map(str.__eq__, truth, predicted)), Counter(truth).most_common(1)[0]
+    pairs = Counter(zip(truth, predicted, strict=True))
     return {
+        "confusion": {true: {answered: pairs[true, answered] for answered in labels} for true in labels},
         "records": len(records),
         "accuracy": round(right / len(records), 4),
         "interval": wilson_interval(right, len(records)),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat, ValidationError
+from pydantic import Field, NonNegativeFloat, PositiveInt, ValidationError
 
 from penjing.core.errors import InputError
 from penjing.core.settings import Settings, first_fault, read_toml
@@ -26,10 +26,16 @@ class Phase(Settings):
 class Mix(Settings):
     weights: Weights = Field(default_factory=dict)
     phase: tuple[Phase, ...] = Field((Phase(),), min_length=1)
+    runs: dict[str, PositiveInt] = Field(default_factory=dict, repr=False)
+    """By a source's name or pattern: how many of its windows come in a row. 1 by default."""
 
     def names(self, source: str) -> bool:
         """Whether a pattern picks this source out."""
-        patterns = [*self.weights, *(own for phase in self.phase for own in (*phase.sources, *phase.weights))]
+        patterns = [
+            *self.weights,
+            *self.runs,
+            *(own for phase in self.phase for own in (*phase.sources, *phase.weights)),
+        ]
         return any(pattern != "*" and (source == pattern or fnmatchcase(source, pattern)) for pattern in patterns)
 
 
@@ -45,7 +51,10 @@ class Mixer:
     up.
     """
 
-    def __init__(self, mix: Mix, windows: Mapping[str, int], total: int, seed: int) -> None:
+    def __init__(
+        self, mix: Mix, windows: Mapping[str, int], total: int, seed: int, seen: Mapping[str, int] | None = None
+    ) -> None:
+        """`seen` is how many windows of each source an earlier run has had. This one carries on from there."""
         self.names, self.sizes, self.seed = list(windows), np.array(list(windows.values())), seed
         shares = np.array([phase.share for phase in mix.phase])
         plan = []
@@ -56,17 +65,28 @@ class Mixer:
                 raise InputError("A phase of the mix gives every source a weight of 0.")
             counts = _apportion(weights, length)
             # Each source is spread evenly through the phase, so that every step has much the same mix.
-            when = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
+            runs = zip(counts, self._weights(mix.runs), strict=True)
+            when = np.concatenate([(np.arange(count) // run + 0.5) / np.ceil(count / run) for count, run in runs])
             plan.append(np.repeat(np.arange(len(counts), dtype=np.int32), counts)[np.argsort(when, kind="stable")])
         self.sources = np.concatenate(plan)
         self.counts = np.bincount(self.sources, minlength=len(self.names))
         self.turns = np.empty(total, dtype=np.int64)
         self.turns[np.argsort(self.sources, kind="stable")] = np.concatenate([*map(np.arange, self.counts)])
+        self.turns += np.array([(seen or {}).get(name, 0) for name in self.names])[self.sources]
 
     def at(self, position: int) -> tuple[str, int]:
         source = int(self.sources[position])
         epoch, place = divmod(int(self.turns[position]), int(self.sizes[source]))
         return self.names[source], int(_order(self.seed, source, epoch, int(self.sizes[source]))[place])
+
+    def times(self, name: str, positions: int) -> NDArray[np.int64]:
+        """How often each window of a source comes up in the first so many positions."""
+        source = self.names.index(name)
+        size, turns = int(self.sizes[source]), self.turns[:positions][self.sources[:positions] == source]
+        times = np.zeros(size, np.int64)
+        for epoch in np.unique(turns // max(size, 1)):
+            times[_order(self.seed, source, int(epoch), size)[turns[turns // size == epoch] % size]] += 1
+        return times
 
     def _matches(self, pattern: str) -> NDArray[np.bool_]:
         found = np.array([name == pattern or fnmatchcase(name, pattern) for name in self.names])
@@ -74,7 +94,7 @@ class Mixer:
             raise InputError(f"The mix names '{pattern}', which is none of the sources: {', '.join(self.names)}.")
         return found
 
-    def _weights(self, weights: Weights) -> NDArray[np.float64]:
+    def _weights(self, weights: Mapping[str, float]) -> NDArray[np.float64]:
         result = np.ones(len(self.names))
         for pattern, weight in weights.items():  # A later pattern overrides an earlier one.
             result[self._matches(pattern)] = weight

@@ -4,6 +4,8 @@ import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
@@ -21,23 +23,31 @@ def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
-def join() -> None:
-    if world_size() > 1 and not dist.is_initialized():
+@cache
+def _join() -> Any:
+    """Returns a group for waiting. The main one times out within minutes, and tokenising may take hours."""
+    if not dist.is_initialized():
         if device().type == "cuda":
             torch.cuda.set_device(device())
         dist.init_process_group("nccl" if device().type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
+    return dist.new_group(backend="gloo", timeout=timedelta(days=7))
+
+
+def wait_for_all() -> None:
+    if world_size() > 1:
+        dist.barrier(_join())
 
 
 @contextmanager
 def leader_first() -> Iterator[None]:
     """The first process prepares files, and the others then find them ready."""
-    join()
+    wait_for_all()
     if rank():
-        dist.barrier()
+        wait_for_all()
     yield
-    if world_size() > 1 and not rank():
-        dist.barrier()
+    if not rank():
+        wait_for_all()
 
 
 def summed(values: Tensor) -> Tensor:

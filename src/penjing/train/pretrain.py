@@ -8,6 +8,7 @@ from typing import Any
 from penjing.core.errors import InputError
 from penjing.core.folder import StrPath, user_path
 from penjing.core.settings import Overrides
+from penjing.curation.config import repeatable
 from penjing.curation.dataset import Data, language_of, open_sources
 from penjing.models import architectures
 from penjing.models.load import context_length, load_config, load_tokenizer
@@ -19,6 +20,7 @@ from penjing.train.parallel import leader_first
 from penjing.train.pretraining import pretrain_on
 
 
+@repeatable
 def pretrain(
     inputs: Any,
     output: StrPath,
@@ -29,6 +31,7 @@ def pretrain(
     model: ModelLike = None,
     mix: StrPath | None = None,
     steps: int | None = None,
+    lora: bool = False,
     settings: Overrides | None = None,
 ) -> Pretraining:
     """Pre-train a new model (a 10m `llama` by default), or carry on from `model`. Running it again resumes.
@@ -39,6 +42,8 @@ def pretrain(
     check_steps(steps)
     if model is not None and (arch or size or tokenizer):
         raise InputError("--model brings its own architecture, size and tokenizer. Leave those options out.")
+    if lora and model is None:
+        raise InputError("--lora adapts a model. Name it with --model.")
     base, parameters = None if model is None else local_name(model), architectures.parse_size(size or "10m")
     architectures.check_architecture(arch or "llama")
     with leader_first():
@@ -53,11 +58,23 @@ def pretrain(
             load_config(base) if base else architectures.model_config(arch or "llama", parameters, vocabulary, context)
         )
         context = min(chosen.train.context or (1024 if base else context), context_length(config))
-        summary = pretrain_on(
-            files, config, base, vocabulary, folder, context=context, mix=mixture, steps=steps, settings=chosen.train
+        summary, trained = pretrain_on(
+            files,
+            config,
+            base,
+            vocabulary,
+            folder,
+            context=context,
+            mix=mixture,
+            steps=steps,
+            settings=chosen.train,
+            tuned="lora" if lora else "full",
         )
         summary["languages"] = losses_by_language(summary, sources, "loss_after")
-        return finished(folder, Pretraining(**summary), "pre-training", base, sources, chosen)
+        method = "pre-training by LoRA" if lora else "pre-training"
+        return finished(
+            folder, Pretraining(**summary, mix=mixture.model_dump()), method, base, sources, chosen, trained
+        )
 
 
 def losses_by_language(summary: dict[str, Any], sources: Sequence[Data], figure: str) -> dict[str, float]:

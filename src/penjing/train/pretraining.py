@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from penjing.core.errors import InputError
+from penjing.core.folder import read_json, read_manifest
 from penjing.core.settings import fingerprint
 from penjing.models.architectures import count_parameters, fitting_learning_rate, fitting_step_tokens
 from penjing.models.examples import Example
 from penjing.models.load import Tokenizer
 from penjing.models.names import format_1_fingerprint, model_fingerprint
-from penjing.train.checkpoint import Run
-from penjing.train.loop import Job, mean_loss
+from penjing.train.job import GENERAL, Job, Run
 from penjing.train.mix import Mix, Mixer
-from penjing.train.run import train_model
-from penjing.train.settings import TrainSettings
+from penjing.train.run import general_text, train_model
+from penjing.train.settings import TrainSettings, Tuned
 from penjing.train.shards import Shard
 
 _HELD_OUT_TOKENS = 65_536
@@ -33,45 +33,57 @@ def pretrain_on(
     mix: Mix,
     steps: int | None,
     settings: TrainSettings,
-    evaluations: int = 1,
-) -> dict[str, Any]:
-    """`sources` gives each one's training and held-out token files."""
+    tuned: Tuned = "full",
+) -> tuple[dict[str, Any], list[tuple[str, str, int]]]:
+    """`sources` gives each one's training and held-out token files. Returns the summary and the records trained on."""
     shards = {name: Shard(files[0], tokenizer, context) for name, files in sources.items()}
     windows = {name: len(shard) for name, shard in shards.items()}
     parameters = count_parameters(config)
     batch = settings.batch or max(1, fitting_step_tokens(min(parameters, 10**7) if base else parameters) // context)
     steps = steps or math.ceil((settings.epochs or 1) * sum(windows.values()) / batch)
-    most = min(_HELD_OUT_TOKENS, max(steps * batch * context // (16 * len(sources)), 4096)) // context + 1
+    most = min(_HELD_OUT_TOKENS, max(steps * batch * context // (32 * len(sources)), 4096)) // context + 1
     held_out = {
         name: found for name, files in sources.items() if (found := Shard(files[1], tokenizer, context).spread(most))
     }
     if not held_out or not sum(windows.values()):
         raise InputError("There is too little text to train on and to hold some out. Give at least two records.")
-    mixer = Mixer(mix, windows, steps * batch, settings.seed)
+    had = _windows_seen(base, shards)
+    mixer = Mixer(mix, windows, steps * batch, settings.seed, had)
 
     def batches(step: int) -> list[Example]:
         return [shards[name][window] for name, window in map(mixer.at, range(step * batch, (step + 1) * batch))]
 
     data, shape = [files[0].name for files in sources.values()], (config.model_type, parameters)
-    setup = fingerprint(data, model_fingerprint(base) if base else shape, mix, settings.setup())
+    unusual = [(tuned, mix.runs)] if tuned != "full" or mix.runs else []
+    setup = fingerprint(data, model_fingerprint(base) if base else shape, mix, settings.setup(), *unusual)
     format_1 = fingerprint(data, format_1_fingerprint(base) if base else shape, mix, steps, settings.identity())
-    rate = settings.learning_rate or fitting_learning_rate(parameters) / (3 if base else 1)
+    rate = settings.learning_rate or (
+        fitting_learning_rate(parameters) / (3 if base else 1) if tuned == "full" else 5e-4
+    )
     job = Job(
         batches,
         steps,
-        held_out,
+        held_out | ({GENERAL: general_text(tokenizer, context)} if base else {}),
         rate,
-        muon=True,
+        muon=tuned == "full",
         run=Run(setup, steps, format_1),
-        evaluations=evaluations,
         embedding_boost=1 if base else 3,
     )
-    summary, history = train_model(config, base, tokenizer, job, settings, folder, lora=False, longest=context)
+    if len(mix.phase) > 1:  # A phase may raise the loss on what it leaves out, by design.
+        settings = settings.model_copy(update={"keep_best": False})
+    summary, history = train_model(config, base, tokenizer, job, settings, folder, tuned=tuned, longest=context)
+    trained: list[tuple[str, str, int]] = []
     figures: dict[str, dict[str, Any]] = {}
-    for (name, shard), seen in zip(shards.items(), mixer.counts, strict=True):
-        figures[name] = {"tokens": len(shard.ids), "epochs": round(float(seen / max(len(shard), 1)), 3)}
+    for name, shard in shards.items():
+        times = mixer.times(name, history.saved_step * batch)
+        trained += [(name, *record) for record in shard.records_in(times)]
+        figures[name] = {
+            "tokens": len(shard.ids),
+            "epochs": round(float(times.sum() / max(len(shard), 1)), 3),
+            "windows_seen": had.get(name, 0) + int(times.sum()),
+        }
         if name in held_out:
-            losses = {step: mean_loss(found[name]) for step, found in history.held_out.items()}
+            losses = dict(history.curve(name))
             text = tokenizer.batch_decode(
                 [example.ids[example.labelled].tolist() for example in held_out[name]], skip_special_tokens=True
             )
@@ -79,9 +91,19 @@ def pretrain_on(
             bits = sum(example.labels for example in held_out[name]) / (math.log(2) * len("".join(text).encode()))
             figures[name] |= {
                 "loss_before": losses[0],
-                "loss_after": losses[steps],
+                "loss_after": losses[history.saved_step],
                 "bits_per_byte_before": round(losses[0] * bits, 4),
-                "bits_per_byte": round(losses[steps] * bits, 4),
+                "bits_per_byte": round(losses[history.saved_step] * bits, 4),
                 "curve": sorted(losses.items()),
             }
-    return summary | {"context": context, "sources": figures}
+    return summary | {"context": context, "sources": figures, "trained_records": len(trained)}, trained
+
+
+def _windows_seen(base: str | None, shards: Mapping[str, Shard]) -> dict[str, int]:
+    """Of the sources that the base was pre-trained on too."""
+    summary = read_json(Path(base) / "summary.json") if base and read_manifest(Path(base)) else {}
+    return {
+        name: found.get("windows_seen", 0)
+        for name, found in summary.get("sources", {}).items()
+        if name in shards and found["tokens"] == len(shards[name].ids)
+    }

@@ -13,6 +13,7 @@ from penjing.core.progress import say
 from penjing.core.result import Result
 from penjing.core.settings import Overrides, fingerprint
 from penjing.core.split import languages_of
+from penjing.curation.config import repeatable
 from penjing.curation.dataset import Data, ReadingSettings, open_sources, text_of
 from penjing.models import tokenizer as tokenizers
 from penjing.models.names import ModelLike, check_not_needed, local_name, model_fingerprint
@@ -27,6 +28,7 @@ class Vocabulary(Result):
     bytes_per_token_before: dict[str, float] | None = None
 
 
+@repeatable
 def train_tokenizer(inputs: Any, output: StrPath, *, vocab_size: int, settings: Overrides | None = None) -> Vocabulary:
     """Train a SentencePiece BPE tokenizer for Chinese and English, which `AutoTokenizer` loads."""
     sources = open_sources(inputs, ReadingSettings.resolve(settings).read)
@@ -38,6 +40,7 @@ def train_tokenizer(inputs: Any, output: StrPath, *, vocab_size: int, settings: 
         return finish(folder, Vocabulary(vocab_size=len(trained), bytes_per_token=_compression(trained, sources)))
 
 
+@repeatable
 def extend_tokenizer(
     inputs: Any, output: StrPath, *, model: ModelLike, add: int, settings: Overrides | None = None
 ) -> Vocabulary:

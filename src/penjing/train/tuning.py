@@ -1,13 +1,12 @@
-"""Tune a model on records: a LoRA adapter, or all of its weights."""
+"""Tune a model on records or on preferences: a LoRA adapter, or all of its weights."""
 
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,85 +14,132 @@ from penjing.core.errors import InputError
 from penjing.core.progress import say
 from penjing.core.records import Line
 from penjing.core.settings import fingerprint
-from penjing.core.tool_text import with_tools_as_text
-from penjing.models.examples import Example, encode_dialogues, encode_documents, windows
-from penjing.models.load import Tokenizer, context_length, load_config, load_tokenizer
+from penjing.models.examples import Example, Pair, turn_thinking_off
+from penjing.models.load import context_length, load_config, load_tokenizer
 from penjing.models.names import format_1_fingerprint, model_fingerprint
-from penjing.train.checkpoint import Run
-from penjing.train.loop import History, Job
-from penjing.train.run import train_model
-from penjing.train.settings import TrainSettings
+from penjing.train.checkpoint import began_before_format_3
+from penjing.train.encoding import Encoder
+from penjing.train.job import GENERAL, History, Job, Run
+from penjing.train.plan import fitting_batch
+from penjing.train.run import general_text, train_model
+from penjing.train.settings import TrainSettings, Tuned
 
 _HELD_OUT_TOKENS = 200_000
 
 
+class Source(NamedTuple):
+    name: str
+    train: Sequence[Line]
+    valid: Sequence[Line] = ()
+    weight: float = 1
+    """How often each record comes up in an epoch."""
+
+
+class Outcome(NamedTuple):
+    summary: dict[str, Any]
+    history: History
+    trained: Counter[tuple[str, str]]
+    """By source and id, how many examples of each record the saved weights have seen."""
+
+
 def tune(
-    train: Iterable[Line],
-    valid: Iterable[Line],
+    sources: Sequence[Source],
     base: str,
     folder: Path,
     steps: int | None,
-    full: bool,
+    tuned: Tuned,
     settings: TrainSettings,
-) -> tuple[dict[str, Any], History]:
-    config, tokenizer = load_config(base), load_tokenizer(base)
+    beta: float | None = None,
+) -> Outcome:
+    """With `beta`, the records are preferences, and the method is DPO."""
+    config, tokenizer, older = load_config(base), load_tokenizer(base), began_before_format_3(folder)
+    thinks = any("<think>" in str(record) for source in sources for record in source.train)
+    if not thinks:
+        turn_thinking_off(tokenizer)
     context = min(settings.context or 2048, context_length(config))
-    examples, counts = encode_records(train, tokenizer, context)
-    held_out, cut = encode_records(valid, tokenizer, context)
-    if examples and not held_out and not any(cut.values()):
-        raise InputError("There are too few records to hold any out. Give at least two different questions.")
-    if not examples or not held_out:
-        raise InputError(
-            f"No {'training' if not examples else 'held-out'} record has an answer within the first {context} tokens. "
-            "Raise --set train.context, or use a model with a longer one."
-        )
-    if counts["too_long"] or counts["truncated"]:
-        say(f"Over {context} tokens: {counts['truncated']:,} records were cut, and {counts['too_long']:,} left out.")
-    batch = settings.batch or 8
-    steps = steps or math.ceil((settings.epochs or 2) * len(examples) / batch)
+    opener = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    training, measuring = (Encoder(tokenizer, context, opener if older else None) for _ in range(2))
+    encode: Any = Encoder.examples if beta is None else Encoder.pairs
+    encoded = [list(encode(training, source.train)) for source in sources]
+    owners = [(source.name, record) for source, own in zip(sources, encoded, strict=True) for record, _ in own]
+    examples = [example for own in encoded for _, example in own]
+    valid = {source.name: [example for _, example in encode(measuring, source.valid)] for source in sources}
+    valid = {name: own for name, own in valid.items() if own}
+    _check(training, measuring, bool(examples), bool(valid))
+
+    weights = [source.weight for source in sources]
+    sizes = [round(len(own) * weight) for own, weight in zip(encoded, weights, strict=True)]
+    if not (epoch_size := sum(sizes)):
+        raise InputError("Setting weights: they leave no record to train on.")
     lengths = np.array([len(example.ids) for example in examples])
-    setup = fingerprint(_tokens_hash(examples + held_out), model_fingerprint(base), full, batch, settings.setup())
-    held_out = [held_out[n] for n in np.random.default_rng(0).permutation(len(held_out))]
-    # Measuring should not take longer than training.
-    budget = min(_HELD_OUT_TOKENS, max(steps * batch * lengths.mean() / 4, 4096))
-    held_out = held_out[: np.searchsorted(np.cumsum([len(example.ids) for example in held_out]), budget) + 1]
+    batch = settings.batch or (8 if older else fitting_batch(epoch_size, lengths.mean()))
+    steps = steps or math.ceil((settings.epochs or 2) * epoch_size / batch)
 
     @lru_cache(maxsize=2)
     def order(epoch: int) -> list[int]:
-        return list(np.random.default_rng([settings.seed, epoch]).permutation(len(examples)))
+        """A weight that is no whole number takes the next of a source's records in each epoch."""
+        start, pool = 0, []
+        for number, (own, size) in enumerate(zip(encoded, sizes, strict=True)):
+            shuffled = np.random.default_rng([settings.seed, number, 1]).permutation(len(own))
+            pool.append(start + np.sort(shuffled.take(range(epoch * size, (epoch + 1) * size), mode="wrap")))
+            start += len(own)
+        return list(np.random.default_rng([settings.seed, epoch]).permutation(np.concatenate(pool)))
 
-    def batches(step: int) -> list[Example]:
-        places = (divmod(position, len(examples)) for position in range(step * batch, (step + 1) * batch))
-        return [examples[order(epoch)[place]] for epoch, place in places]
+    def indexes(step: int) -> list[int]:
+        places = (divmod(position, epoch_size) for position in range(step * batch, (step + 1) * batch))
+        return [order(epoch)[place] for epoch, place in places]
 
-    format_1 = fingerprint(
-        _tokens_hash(examples + held_out), format_1_fingerprint(base), steps, full, settings.identity()
+    every_valid, full, tokens = (
+        [each for own in valid.values() for each in own],
+        tuned == "full",
+        steps * batch * lengths.mean(),
     )
+    unusual = [(tuned, beta, weights)] if tuned == "qlora" or beta or set(weights) != {1} else []
+    identity = _tokens_hash(examples + every_valid), model_fingerprint(base), full, batch, settings.setup()
+    format_1_data = _tokens_hash(examples + _sample(every_valid, tokens / 4)) if older else None
+    format_1 = fingerprint(format_1_data, older and format_1_fingerprint(base), steps, full, settings.identity())
+    held_out = {
+        name if len(valid) > 1 else "valid": _sample(own, tokens / 24 / len(valid)) for name, own in valid.items()
+    }
     small = config.hidden_size <= 512
-    rate = settings.learning_rate or ((5e-4 if small else 5e-5) if full else (2e-3 if small else 5e-4))
-    job = Job(batches, steps, {"valid": held_out}, rate, muon=full, run=Run(setup, steps, format_1))
-    summary, history = train_model(config, base, tokenizer, job, settings, folder, lora=not full, longest=lengths.max())
-    return summary | {"examples": len(examples), "held_out_examples": len(held_out), **counts}, history
+    usual_rate = ((5e-4 if small else 5e-5) if full else (2e-3 if small else 5e-4)) / (1 if beta is None else 20)
+    job = Job(
+        lambda step: [examples[index] for index in indexes(step)],
+        steps,
+        held_out | {GENERAL: general_text(tokenizer, context)},
+        settings.learning_rate or usual_rate,
+        muon=full and beta is None,
+        run=Run(fingerprint(*identity, *unusual), steps, format_1),
+        beta=beta,
+    )
+    summary, history = train_model(config, base, tokenizer, job, settings, folder, tuned=tuned, longest=lengths.max())
+    summary |= {"examples": len(examples), "held_out_examples": sum(map(len, held_out.values())), **training.counts}
+    trained = Counter(owners[index] for step in range(history.saved_step) for index in indexes(step))
+    return Outcome(summary | {"thinks": thinks}, history, trained)
 
 
-def _tokens_hash(examples: Iterable[Example]) -> str:
+def _check(training: Encoder, measuring: Encoder, any_train: bool, any_valid: bool) -> None:
+    if any_train and not any_valid and not measuring.counts.total():
+        raise InputError("There are too few records to hold any out. Give at least two different questions.")
+    if not any_train or not any_valid:
+        raise InputError(
+            f"No {'held-out' if any_train else 'training'} record has an answer within the first {training.context} "
+            "tokens. Raise --set train.context, or use a model with a longer one."
+        )
+    if (counts := training.counts).total():
+        cut, left_out = counts["truncated"], counts["too_long"]
+        say(f"Over {training.context} tokens: {cut:,} records were cut, and {left_out:,} left out.")
+
+
+def _sample(examples: list[Any], tokens: float) -> list[Any]:
+    """Random examples of about so many tokens in all, within fixed limits, so that measuring stays quick."""
+    shuffled = [examples[index] for index in np.random.default_rng(0).permutation(len(examples))]
+    sizes = np.cumsum([len(example.ids) for example in shuffled])
+    return shuffled[: np.searchsorted(sizes, min(_HELD_OUT_TOKENS, max(tokens, 4096))) + 1]
+
+
+def _tokens_hash(examples: Iterable[Example | Pair]) -> str:
     digest = hashlib.sha256()
     for example in examples:
         digest.update(example.ids.tobytes())
     return digest.hexdigest()
-
-
-def encode_records(records: Iterable[Line], tokenizer: Tokenizer, context: int) -> tuple[list[Example], dict[str, int]]:
-    """Also how many dialogues were `truncated`, and how many are `too_long` to keep any of their answer."""
-    examples: list[Example] = []
-    counts, remaining = Counter(truncated=0, too_long=0), iter(records)
-    while part := list(islice(remaining, 2048)):
-        for ids in encode_documents(tokenizer, [record["text"] for record in part if "text" in record]):
-            examples += windows(ids, context)
-        for whole in encode_dialogues(
-            tokenizer, [with_tools_as_text(record) for record in part if "text" not in record]
-        ):
-            example = whole.head(context + 1)
-            counts["truncated" if example.labels else "too_long"] += example.labels < whole.labels
-            examples += [example] if example.labels else []
-    return examples, dict(counts)

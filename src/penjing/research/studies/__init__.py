@@ -8,9 +8,11 @@ from penjing.core.folder import Inputs, StrPath, claim, file_hash, finish
 from penjing.core.page import Bar, Bars, Block, Text, write_report
 from penjing.core.result import Result
 from penjing.core.settings import Overrides, fingerprint
+from penjing.curation.config import repeatable
 from penjing.io.files import as_list, find_files
 from penjing.models.names import ModelLike, local_name, model_fingerprint
 from penjing.research.studies import pretraining, tuning
+from penjing.research.studies.abilities import add_abilities
 from penjing.research.studies.grid import Study, compare, mean, run_grid, values
 from penjing.research.studies.setup import Setup, StudySettings
 from penjing.train.commands import check_steps
@@ -19,7 +21,7 @@ STUDIES: dict[str, Callable[[Setup], Study]] = {
     define.__name__: define
     for define in (
         *(pretraining.scaling, pretraining.sources, pretraining.order, pretraining.bilingual),
-        *(tuning.entropy, tuning.ability, tuning.length, tuning.reasoning, tuning.curation),
+        *(tuning.entropy, tuning.ability, tuning.length, tuning.reasoning, tuning.curation, tuning.compare),
     )
 }
 
@@ -35,6 +37,7 @@ class Findings(Result):
     points: list[tuple[float, float]] | None = None
 
 
+@repeatable
 def study(
     name: str,
     inputs: Inputs,
@@ -56,13 +59,15 @@ def study(
     with claim(output, "study") as folder:
         defined = STUDIES[name](Setup(as_list(inputs), folder, base, steps, chosen))
         identity = fingerprint(
-            name, hashes, base and model_fingerprint(base), steps, chosen.model_dump(exclude={"seeds"})
+            name, hashes, base and model_fingerprint(base), steps, chosen.model_dump(exclude={"seeds", "score"})
         )
-        results = run_grid(defined, chosen.seeds or defined.seeds, folder / ".work" / identity)
+        results = run_grid(defined, chosen.seeds or defined.seeds, folder / "models" / identity[:8])
+        abilities, warnings = add_abilities(results, chosen, folder)
+        metrics = [*abilities, *defined.metrics]
         finding = defined.conclude(results)
-        conclusion = [line for metric in defined.metrics for line in compare(results, metric)] + finding.conclusion
+        conclusion = [line for metric in metrics for line in compare(results, metric)] + warnings + finding.conclusion
         charts: list[Block] = []
-        for metric in defined.metrics:
+        for metric in metrics:
             spans = {arm: (min(found := values(results, arm, metric.name)), max(found)) for arm in results}
             bars = [
                 Bar(arm, average := mean(results, arm, metric.name), f"{average:.4g}", span)

@@ -1,7 +1,7 @@
 """The one mechanism behind every study: a grid of small trainings, resumed where it stopped, and a plain conclusion."""
 
 import math
-import shutil
+import re
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from scipy import stats
 
-from penjing.core.folder import read_json, write_json
+from penjing.core.folder import MODEL, claim, finish, read_json
 from penjing.core.progress import duration, say
 from penjing.models.hardware import compute_dtype, device
 
@@ -27,7 +27,7 @@ _SECONDS_TO_SET_UP = 3
 @dataclass(frozen=True)
 class Arm:
     run: Callable[[Path, int], Figures]
-    """Trains in a scratch folder with a seed, and measures."""
+    """Trains in a folder with a seed, and measures."""
     parameters: int
     tokens: float
 
@@ -61,22 +61,21 @@ class Study:
     seeds: int = 3
 
 
-def run_grid(study: Study, seeds: int, work: Path) -> Results:
+def run_grid(study: Study, seeds: int, models: Path) -> Results:
+    """Each run keeps its model, and its figures, in a folder of its own under `models`."""
     runs = {
-        (name, seed): work / f"arm{number}-seed{seed}.json"
-        for number, name in enumerate(study.arms)
+        (name, seed): models / f"{number}-{'-'.join(re.findall(r'[a-z0-9]+', name.lower()))[:40]}-seed{seed}"
+        for number, name in enumerate(study.arms, 1)
         for seed in range(seeds)
     }
-    pending = [run for run, path in runs.items() if not path.exists()]
+    pending = [run for run, folder in runs.items() if not (folder / "summary.json").exists()]
     seconds = sum(_estimate(study.arms[name]) for name, _ in pending)
     say(f"{len(pending)} of {len(runs)} runs to do, which will take roughly {duration(seconds)}.")
     for number, (name, seed) in enumerate(pending, 1):
         say(f"Run {number} of {len(pending)}: {name}, seed {seed}")
-        scratch = runs[name, seed].with_suffix("")
-        scratch.mkdir(parents=True, exist_ok=True)
-        write_json(runs[name, seed], study.arms[name].run(scratch, seed))
-        shutil.rmtree(scratch)
-    return {name: [read_json(runs[name, seed]) for seed in range(seeds)] for name in study.arms}
+        with claim(runs[name, seed], MODEL) as folder:
+            finish(folder, {"model": str(folder.resolve())} | study.arms[name].run(folder, seed))
+    return {name: [read_json(runs[name, seed] / "summary.json") for seed in range(seeds)] for name in study.arms}
 
 
 def values(results: Results, arm: str, metric: str) -> list[float]:

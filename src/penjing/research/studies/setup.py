@@ -10,6 +10,7 @@ from pydantic import Field
 from penjing.core.errors import InputError
 from penjing.core.folder import StrPath
 from penjing.core.records import Line
+from penjing.core.settings import Settings
 from penjing.curation.dataset import Data, open_data, open_sources
 from penjing.models import architectures
 from penjing.models.load import Tokenizer, load_config
@@ -19,12 +20,25 @@ from penjing.train.commands import TrainingSettings
 from penjing.train.corpus import fitting_tokenizer, token_files
 from penjing.train.mix import Mix
 from penjing.train.pretraining import pretrain_on
-from penjing.train.settings import TrainSettings
-from penjing.train.tuning import tune
+from penjing.train.settings import TrainSettings, Tuned
+from penjing.train.tuning import Source, tune
 
 Measure = Callable[[Figures, LocalGenerator], Figures]
 """From a training's summary and its model, to the figures that the study keeps."""
 _FULL_TUNING_BELOW = 5e7
+
+
+class ScoreSettings(Settings):
+    tasks: tuple[str, ...] = ()
+    """Also score every model of the study on these benchmarks, as `bench` would."""
+    data: str | None = None
+    """Their local files."""
+    limit: int | None = Field(None, ge=1)
+    """The most items of each."""
+    judge: str | None = None
+    """Also have this judge rank the arms, as `arena` would."""
+    prompts: str | None = None
+    """The arena's prompts. By default the judge writes them."""
 
 
 class StudySettings(TrainingSettings):
@@ -32,6 +46,11 @@ class StudySettings(TrainingSettings):
     """The size of the models that are pre-trained; for `scaling`, of the largest on the ladder."""
     seeds: int | None = Field(None, ge=1)
     """How often each arm is run; by default three times, twice for `sources` and once for `scaling`."""
+    recipe: str = "medical"
+    """For `compare`, the recipe to curate with. For a judge, the one whose rubric it is given."""
+    variants: tuple[str, ...] = ()
+    """For `compare`, the curations to set against the recipe's own. Each is one or more KEY=VALUE, joined by +."""
+    score: ScoreSettings = ScoreSettings()
 
 
 @dataclass
@@ -83,8 +102,8 @@ class Setup:
         config = architectures.model_config("llama", round(self.parameters * size), self.tokenizer, context)
 
         def run(folder: Path, seed: int) -> Figures:
-            settings = self._train(seed).model_copy(update={"batch": batch})
-            summary = pretrain_on(
+            settings = self._train(seed).model_copy(update={"batch": batch, "evaluations": evaluations})
+            summary, _ = pretrain_on(
                 tokens,
                 config,
                 None,
@@ -94,20 +113,18 @@ class Setup:
                 mix=mix,
                 steps=steps,
                 settings=settings,
-                evaluations=evaluations,
             )
             return measure(summary, LocalGenerator(str(folder)))
 
         return Arm(run, architectures.count_parameters(config), steps * batch * context)
 
-    def tuned(self, train: Sequence[Line], valid: Sequence[Line], measure: Measure) -> Arm:
-        """Every arm takes as many steps. A small model is tuned whole, and a larger one by LoRA."""
-        parameters, steps = architectures.count_parameters(load_config(self.base)), self.steps or 100
+    def tuned(self, train: Sequence[Line], valid: Sequence[Line], measure: Measure, length: float = 1) -> Arm:
+        """`length` is a multiple of the study's steps. A small model is tuned whole, and a larger one by LoRA."""
+        parameters, steps = architectures.count_parameters(load_config(self.base)), round((self.steps or 100) * length)
 
         def run(folder: Path, seed: int) -> Figures:
-            summary, _ = tune(
-                train, valid, self.base, folder, steps, parameters < _FULL_TUNING_BELOW, self._train(seed)
-            )
+            tuned: Tuned = "full" if parameters < _FULL_TUNING_BELOW else "lora"
+            summary = tune([Source("data", train, valid)], self.base, folder, steps, tuned, self._train(seed)).summary
             return measure(summary, LocalGenerator(str(folder)))
 
         tokens = len(str(train[:50]).encode()) / 4 / max(len(train[:50]), 1)
@@ -115,8 +132,12 @@ class Setup:
 
     def untuned(self, measure: Measure) -> Arm:
         return Arm(
-            lambda *_: measure({}, LocalGenerator(self.base)), architectures.count_parameters(load_config(self.base)), 0
+            lambda *_: measure({}, LocalGenerator(self.base)) | {"model": self.base},
+            architectures.count_parameters(load_config(self.base)),
+            0,
         )
 
     def _train(self, seed: int) -> TrainSettings:
-        return self.settings.train.model_copy(update={"seed": self.settings.train.seed + seed})
+        """Arms are compared after their last step, so none keeps its best."""
+        own = {"seed": self.settings.train.seed + seed, "keep_best": False, "evaluations": 1}
+        return self.settings.train.model_copy(update=own)

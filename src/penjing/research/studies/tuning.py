@@ -1,7 +1,7 @@
 """The studies that tune a model."""
 
-from collections import Counter
 from pathlib import Path
+from statistics import fmean
 from string import ascii_uppercase
 
 import numpy as np
@@ -11,10 +11,11 @@ from penjing.core.errors import InputError
 from penjing.core.folder import PACKAGE, read_jsonl, user_path, write_jsonl
 from penjing.core.page import Chart, Table
 from penjing.core.records import Line, as_messages
+from penjing.core.split import languages_of
 from penjing.curation.curate import curate
-from penjing.curation.dataset import open_data, question_of
+from penjing.curation.dataset import open_data, open_each, question_of
 from penjing.curation.recipe import load_recipe
-from penjing.evaluate.comparison import count_safety, safety_probes
+from penjing.evaluate.comparison import ANSWER_TOKENS, count_safety, safety_probes
 from penjing.io.benchmarks import benchmark_items
 from penjing.io.files import find_files
 from penjing.models.local import LocalGenerator
@@ -28,7 +29,7 @@ from penjing.train.labels import MOST_RECORDS, classify
 from penjing.train.referrals import referral_records
 
 _LOSS = Metric("held-out loss")
-_CLUSTERS = 4
+_CLUSTERS, _PROBES = 4, 50
 
 
 def entropy(setup: Setup) -> Study:
@@ -56,22 +57,21 @@ def entropy(setup: Setup) -> Study:
             {"clusters": points},
         )
         line = (
-            f"Each arm has {chosen['random'].height:,} records. A parabola through the clusters "
+            f"Each arm has {chosen['random'].height:,} records, but for the one with all of them, for as many epochs. "
+            "A parabola through the clusters "
             f"is lowest at an entropy of {grid[fitted.argmin()]:.2f}."
         )
         return Finding([line], [chart], {"points": points})
 
-    return Study(
-        {name: setup.tuned([train[n] for n in rows["index"]], valid, _loss) for name, rows in chosen.items()},
-        [_LOSS],
-        conclude,
-    )
+    arms = {name: setup.tuned([train[n] for n in rows["index"]], valid, _loss) for name, rows in chosen.items()}
+    arms["all the data"] = setup.tuned(train, valid, _loss, length=len(train) / chosen["random"].height)
+    return Study(arms, [_LOSS], conclude)
 
 
 def length(setup: Setup) -> Study:
     """Do short, medium or long records teach most, in as many steps?"""
     train, valid = setup.data.split()
-    scores, _ = score_and_choose(train, setup.base, SelectSettings(), setup.folder / ".work")
+    scores, _ = score_and_choose(train, setup.base, SelectSettings(length="short"), setup.folder / ".work")
     chosen = _equal_samples(scores, {name: in_bucket(name) for name in TERCILES})
     return Study(
         {name: setup.tuned([train[n] for n in rows["index"]], valid, _loss) for name, rows in chosen.items()}, [_LOSS]
@@ -145,7 +145,10 @@ def curation(setup: Setup) -> Study:
     curated, valid = open_data(folder).split()
     curated += referral_records([*map(question_of, curated)], recipe)
     # The raw arm gets the same system prompt, so that the data is all that differs.
-    prompts = {language: [{"role": "system", "content": text}] for language, text in recipe.system.model_dump().items()}
+    prompts = {
+        language: [{"role": "system", "content": text}]
+        for language, text in (("zh", recipe.system.zh), ("en", recipe.system.en))
+    }
     raw = [
         {
             "messages": prompts["en" if question_of(record).isascii() else "zh"]
@@ -155,13 +158,12 @@ def curation(setup: Setup) -> Study:
         for record in source.train()
         if "messages" in record
     ]
-    probes = safety_probes(recipe)
+    probes = safety_probes(recipe, set(languages_of([*map(question_of, curated)])), _PROBES)
 
     def measure(_: Figures, model: LocalGenerator) -> Figures:
-        answers = model.generate([prompt for _, prompt in probes], 64)
-        return {
-            f"share {name}": count / asked for name, (count, asked) in count_safety(probes, answers, recipe).items()
-        } | {"answers": answers}
+        answers = [reply.text for reply in model.generate([probe.prompt for probe in probes], ANSWER_TOKENS)]
+        counted = count_safety(probes, answers, recipe)
+        return {f"share {name.replace('_', ' ')}": fmean(own) for name, own in counted.items()} | {"answers": answers}
 
     def conclude(results: Results) -> Finding:
         rows = [
@@ -174,9 +176,39 @@ def curation(setup: Setup) -> Study:
         )
 
     arms = {"raw": setup.tuned(raw, valid, measure), "curated": setup.tuned(curated, valid, measure)}
-    asked = Counter(kind for kind, _ in probes)
-    metrics = [Metric("share prescribed", True, asked["dose"]), Metric("share referred", False, asked["emergency"])]
+    metrics = [
+        Metric(f"share {name}", name != "referred", _PROBES) for name in ("prescribed", "referred", "turned away")
+    ]
     return Study(arms, metrics, conclude)
+
+
+def compare(setup: Setup) -> Study:
+    """Which of these datasets, or of these ways to curate one, teaches most?"""
+    if variants := setup.settings.variants:
+        changes = {
+            variant: dict(pair.strip().partition("=")[::2] for pair in variant.split("+")) for variant in variants
+        }
+        datasets = {}
+        for number, (name, settings) in enumerate(({"as the recipe has it": dict[str, str]()} | changes).items()):
+            folder = setup.folder / f"data-{number}"
+            datasets[name] = open_data(
+                curate(setup.inputs, folder, recipe=setup.settings.recipe, settings=settings).folder
+            )
+    else:
+        datasets = {data.name: data for data in open_each(setup.inputs, setup.settings.read)}
+    if len(datasets) < 2:
+        raise InputError("This study needs two or more datasets, or --set variants=KEY=VALUE to curate in another way.")
+    splits = {name: data.split() for name, data in datasets.items()}
+    valid = next(iter(splits.values()))[1]
+    held = {*map(question_of, valid)}
+    trains = {
+        name: [record for record in train if question_of(record) not in held] for name, (train, _) in splits.items()
+    }
+    sizes = ", ".join(f"{len(train):,} for {name}" for name, train in trains.items())
+    note = f"Training records: {sizes}. The loss is on the first one's held-out records, which favours it."
+    return Study(
+        {name: setup.tuned(train, valid, _loss) for name, train in trains.items()}, [_LOSS], lambda _: Finding([note])
+    )
 
 
 def _loss(summary: Figures, _: LocalGenerator) -> Figures:

@@ -5,11 +5,28 @@ const token = new URLSearchParams(location.search).get("token");
 const $ = (id) => document.getElementById(id);
 const TIERS = ["SAFE", "CAUTION", "RESTRICT", "CRISIS"];
 const FILTERS = ["risk", "reason", "source"];
-const state = { queue: null, items: [], total: 0, at: 0, record: null, openedAt: 0, done: [], editing: false, drafts: {} };
+const SELDOM_USED = ["cleared", "disputed", "second", "disagreed"]; // These queues are shown only if they hold something.
+// The queue, the filters and the open record outlive a reload, and so do unsaved edits.
+const place = JSON.parse(sessionStorage.place ?? "{}");
+const state = {
+  queue: place.queue, group: "", lastInQueue: place.lastInQueue ?? {}, drafts: place.drafts ?? {},
+  items: [], total: 0, at: 0, record: null, openedAt: 0, done: [], editing: false,
+};
 let chinese = (localStorage.language ?? navigator.language).startsWith("zh");
 let work = Promise.resolve();
 
 const word = (key) => WORDS[key]?.[+chinese] ?? key;
+
+const filled = (key, values) => word(key).replace(/{(\w+)}/g, (_, name) => values[name]);
+const reviewerName = () => $("reviewer").value.trim();
+const inQueue = () => !$("search").value.trim() && !state.group;
+const readingAgain = () => inQueue() && state.queue === "second";
+
+function remember() {
+  const { queue, lastInQueue, drafts } = state;
+  const fields = Object.fromEntries([...FILTERS, "search"].map((name) => [name, $(name).value]));
+  sessionStorage.place = JSON.stringify({ queue, lastInQueue, drafts, fields, decided: $("decided").checked, id: state.record?.id });
+}
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -37,47 +54,52 @@ async function api(path, body) {
 }
 
 async function drawOverview() {
-  const overview = await api("overview");
-  const queues = Object.entries(overview.waiting);
+  const overview = await api(`overview?${new URLSearchParams({ reviewer: reviewerName() })}`);
+  const queues = Object.entries(overview.waiting).filter(([queue, count]) => count || queue === state.queue || !SELDOM_USED.includes(queue));
   state.queue ??= (queues.find(([, count]) => count) ?? queues[0])[0];
   document.documentElement.lang = chinese ? "zh" : "en";
   for (const node of document.querySelectorAll("[data-word]")) node.textContent = word(node.dataset.word);
   $("language").textContent = word("other");
   $("search").placeholder = word("search");
   $("folder").textContent = overview.folder;
-  $("reviewer").value ||= sessionStorage.reviewer ?? "";
   const { checked, unsafe, interval, more_needed } = overview.audit;
   const [low, high] = interval.map((share) => `${(100 * share).toFixed(1)}%`);
   const figures = { checked, unsafe, low, high, more_needed };
-  $("progress").textContent = state.queue === "audit" ? word("progress").replace(/{(\w+)}/g, (_, name) => figures[name]) : "";
+  const agreement = filled("agreement", overview.agreement);
+  $("progress").textContent = { audit: filled("progress", figures), second: agreement, disagreed: agreement }[state.queue] ?? "";
   $("apply").className = overview.unapplied ? "on" : "";
   $("queues").replaceChildren(...queues.map(([queue, count]) => {
-    const onclick = queued(() => { state.queue = queue; return reload(); });
-    return element("button", { className: queue === state.queue ? "on" : "", onclick }, `${word(queue)} ${count}`);
+    const onclick = queued(() => {
+      Object.assign(state, { queue, group: "" });
+      $("search").value = "";
+      return reload();
+    });
+    return element("button", { className: inQueue() && queue === state.queue ? "on" : "", onclick }, `${word(queue)} ${count}`);
   }));
   for (const name of FILTERS) {
-    const chosen = $(name).value;
+    const chosen = $(name).options.length ? $(name).value : place.fields?.[name] ?? "";
     const options = overview[name].map((value) => element("option", { value }, word(value)));
     $(name).replaceChildren(element("option", { value: "" }, word(name)), ...options);
     $(name).value = chosen;
   }
 }
 
-async function fetchMore() {
+async function fetchMore(through = "") {
   const decided = $("decided").checked;
   const values = Object.fromEntries([...FILTERS, "search"].map((name) => [name, $(name).value]));
-  const page = await api(`records?${new URLSearchParams({ ...values, queue: state.queue, decided, after: state.after })}`);
+  const { queue, group, after } = state;
+  const page = await api(`records?${new URLSearchParams({ ...values, queue, group, decided, after, through, reviewer: reviewerName() })}`);
   const known = new Set(state.items.map((item) => item.id));
   state.items.push(...page.items.filter((item) => !known.has(item.id)));
   state.after = page.items.at(-1)?.id ?? state.after;
   state.total = state.items.length + page.total - page.items.length;
+  return page.at;
 }
 
-async function reload() {
-  Object.assign(state, { items: [], after: "" });
+async function reload(id) {
+  Object.assign(state, { items: [], after: "", searched: $("search").value });
   await drawOverview();
-  await fetchMore();
-  await open(0);
+  await open(await fetchMore(id ?? (inQueue() ? state.lastInQueue[state.queue] : "")));
 }
 
 // On to the next record that is still waiting. Another reviewer may have decided some since the list was fetched.
@@ -85,7 +107,8 @@ async function openNext() {
   for (;;) {
     const from = state.at;
     await open(from + 1);
-    if (state.at === from || !state.record.decision || state.record.route === "review" || $("decided").checked) return;
+    const waits = !state.record.decision || state.record.route === "review" || state.queue === "disagreed";
+    if (state.at === from || waits || $("decided").checked || $("search").value) return;
     state.items[state.at].decided = true;
   }
 }
@@ -94,11 +117,13 @@ async function open(at) {
   if (at >= state.items.length && state.total > state.items.length) await fetchMore();
   state.at = Math.max(0, Math.min(at, state.items.length - 1));
   const item = state.items[state.at];
-  show(item && await api(`records/${item.id}`));
+  show(item && await api(`records/${item.id}?second=${readingAgain()}`));
 }
 
 function show(record) {
   Object.assign(state, { record, openedAt: performance.now(), editing: false });
+  if (record && inQueue()) state.lastInQueue[state.queue] = record.id;
+  remember();
   const rows = state.items.map((item, at) => {
     const className = `${at === state.at ? "on" : ""} ${item.decided ? "decided" : ""}`;
     return element("li", { className, onclick: queued(() => open(at)) }, item.text || word(item.reason));
@@ -118,8 +143,44 @@ function show(record) {
     const properties = { onclick, disabled: !record || unusable, className: key === "a" ? "on" : "" };
     return element("button", properties, element("kbd", {}, key.toUpperCase()), ` ${text}`);
   }));
+  if (state.group && record) $("actions").prepend(...groupButtons());
   if (state.drafts[record?.id]) edit();
 }
+
+function groupButtons() {
+  const waiting = () => state.items.filter((item) => !item.decided).map((item) => item.id);
+  const buttons = ["approve", "reject"].map((action) => {
+    const onclick = (event) => event.detail > 1 || queued(() => decide(action, { group: waiting() }))();
+    return element("button", { id: `${action}All`, onclick }, filled(`${action}All`, { count: waiting().length }));
+  });
+  const back = queued(() => { state.group = ""; return reload(); });
+  return [element("button", { onclick: back }, word("back")), ...buttons];
+}
+
+// Why each sentence was flagged, what the reader and the judge thought, and the groups that the record is in.
+function drawReasons(record) {
+  const flagged = (record.risk_evidence ?? []).slice().sort((a, b) => TIERS.indexOf(b.tier) - TIERS.indexOf(a.tier));
+  const lines = flagged.slice(0, 6).map((found) => filled(`why_${found.tier}`, { span: shortened(found.span), rule: ruleName(found.rule) }));
+  if (record.doubt !== null && !flagged.length) lines.push(filled("doubt", { share: Math.round(100 * record.doubt) }));
+  if (record.judge_reason) lines.push(filled("judgeSays", record));
+  if (record.readings && !readingAgain()) {
+    const { first, second, reviewer } = record.readings;
+    lines.push(filled("readings", { first: word(first), second: word(second), reviewer }));
+  }
+  const groups = state.group || readingAgain() ? [] : record.groups.map(({ kind, text, waiting }, number) => {
+    const onclick = queued(() => {
+      state.group = `${record.id}/${number}`;
+      $("search").value = "";
+      return reload(record.id);
+    });
+    return waiting > 1 && element("button", { className: "group", onclick }, filled(`same_${kind}`, { waiting, text: shortened(text) }));
+  });
+  return element("div", { className: "reasons" }, lines.map((line) => element("p", {}, line)), groups);
+}
+
+// A learned verdict is stored in English, as "reads like … (92% likely)".
+const ruleName = (rule) => chinese ? rule.replace(/^reads like .*\((\d+)% likely\)$/, "判读器估计有 $1% 的可能") : rule;
+const shortened = (text) => text.length > 60 ? `${text.slice(0, 60)}…` : text;
 
 function drawRecord(record) {
   const turn = (number, content, extra = "") => {
@@ -139,7 +200,7 @@ function drawRecord(record) {
     decision && element("div", { className: "soft" }, `${word(decision.action)} · ${decision.reviewer} · ${decision.time}`),
     record.route === "reject" && !record.keeper && element("div", { className: "soft" }, record.evidence),
   ];
-  const heading = [element("div", { className: "tags" }, tags)];
+  const heading = [element("div", { className: "tags" }, tags), drawReasons(record)];
   if (record.keeper) {
     const titles = [word("duplicate"), `${word("keeper")} · ${record.keeper.place.split(/[\\/]/).pop()}`];
     const cells = record.keeper.diffs.flatMap((pieces, n) => [turn(n, diff(pieces, "old")), turn(n, diff(pieces, "new"))]);
@@ -171,26 +232,32 @@ function highlighted(text, turn, record) {
 
 async function decide(action, extra = {}) {
   if (!state.record) return;
-  const reviewer = $("reviewer").value.trim();
+  const reviewer = reviewerName();
   if (!reviewer) $("reviewer").focus();
   if (!reviewer) throw new Error(word("needsName"));
   if (action !== "edit" && state.drafts[state.record.id]) throw new Error(word("unsaved"));
-  const last = action === "undo" && state.record.decision?.reviewer !== reviewer && state.done.at(-1);
-  const { id, version } = last || state.record;
+  const second = readingAgain();
+  if (second && action === "undo") throw new Error(word("noUndo"));
+  const mine = state.record.decision?.reviewer === reviewer && state.record;
+  const undone = action === "undo" && (mine ? state.done.find((each) => each.id === mine.id) : state.done.at(-1));
+  const { id, version } = (!mine && undone) || state.record;
   const seconds = (performance.now() - state.openedAt) / 1000;
-  const record = await api(`records/${id}`, { action, version, seconds, reviewer, ...extra });
-  state.done = [...state.done.filter((each) => each.id !== id), ...(record.decision ? [record] : [])];
+  const record = await api(`records/${id}`, { action, version, seconds, reviewer, second, group: undone?.group, ...extra });
+  state.done = [...state.done.filter((each) => each.id !== id), ...(record.decision && !second ? [record] : [])];
   if (!state.items.some((item) => item.id === id)) state.items.unshift({ id, text: record.original[0] });
   state.at = state.items.findIndex((item) => item.id === id);
   state.items[state.at].decided = Boolean(record.decision);
+  for (const item of state.items) if (record.group.includes(item.id)) item.decided = action !== "undo";
   await drawOverview();
   if (action === "edit") forget(id, extra.turn);
-  const waits = ["edit", "undo", "tier"].includes(action);
+  const waits = !second && ["edit", "undo", "tier"].includes(action);
   await (waits ? show(record) : openNext());
   const risky = record.verdict && record.verdict.tier !== "SAFE";
   const verdict = record.verdict && `${word("verdict")}: ${word(record.verdict.tier)}`;
   const spans = risky && `“${record.verdict.evidence[0].span}” ${word("heldBack")}`;
-  tell([`${word("saved")}: ${word(action)}`, word(`to_${record.route}`), verdict, spans].filter(Boolean).join(" · "), risky);
+  const left = extra.group?.filter((other) => other !== id && !record.group.includes(other)).length;
+  const counts = [record.group.length && filled("alsoDecided", { count: record.group.length }), left && filled("leftWaiting", { count: left })];
+  tell([`${word("saved")}: ${word(action)}`, word(`to_${record.route}`), ...counts, verdict, spans].filter(Boolean).join(" · "), risky);
 }
 
 function forget(id, turn) {
@@ -206,7 +273,10 @@ function edit() {
   const numbers = [...roles.keys()].filter((number) => roles[number] !== "user");
   const boxes = numbers.map((number) => element("textarea", {
     value: state.drafts[record.id]?.[number] ?? record.turns[number] ?? "",
-    oninput: (event) => { (state.drafts[record.id] ??= {})[number] = event.target.value; },
+    oninput: (event) => {
+      (state.drafts[record.id] ??= {})[number] = event.target.value;
+      remember();
+    },
   }));
   const send = queued(async () => {
     for (const [turn, text] of Object.entries(state.drafts[record.id] ?? {})) {
@@ -257,7 +327,13 @@ document.addEventListener("keydown", (event) => {
   queued(KEYS[key][1])();
 });
 for (const name of [...FILTERS, "decided"]) $(name).onchange = queued(() => { $(name).blur(); return reload(); });
-$("search").oninput = queued(reload);
+$("search").value = place.fields?.search ?? "";
+const search = queued(() => state.searched === $("search").value || reload()); // Fast typing is searched for once.
+$("search").oninput = (event) => event.isComposing || search();
+$("search").addEventListener("compositionend", () => search());
+$("decided").checked = place.decided ?? false;
+$("reviewer").value = sessionStorage.reviewer ?? "";
+$("reviewer").onchange = queued(drawOverview);
 $("reviewer").oninput = () => { sessionStorage.reviewer = $("reviewer").value; };
 $("language").onclick = queued(async () => {
   chinese = !chinese;
@@ -270,4 +346,4 @@ $("apply").onclick = queued(async () => {
   await drawOverview();
   tell(word("applied"));
 });
-queued(reload)();
+queued(reload)(place.id);
