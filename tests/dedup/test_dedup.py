@@ -1,12 +1,13 @@
 import sys
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from penjing.core.folder import PACKAGE, read_jsonl
-from penjing.dedup import neighbours
+from penjing.dedup import keepers, neighbours
 
 ANSWER = "建议注意休息，持续不好就去医院看看。"
 LONG = "".join(row["text"] for row in read_jsonl(PACKAGE / "samples" / "reference.jsonl") if row["language"] == "zh")[
@@ -104,3 +105,10 @@ def test_faiss_in_its_own_process_finds_what_the_blocked_product_does(monkeypatc
     monkeypatch.setattr(neighbours, "_EXACT_UP_TO", 10)
     assert (neighbours.nearest(vectors, 4) == exact).mean() > 0.99
     assert "faiss" not in sys.modules
+
+
+def test_the_plain_baseline_leaves_one_of_a_large_cluster(monkeypatch):
+    vectors = (1 + 0.05 * np.random.default_rng(0).normal(size=(300, 64))).astype(np.float32)
+    monkeypatch.setattr(keepers, "cached_vectors", lambda *_: vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    matches = keepers._by_cosine_alone(pl.DataFrame({"turns": [["text"]] * 300}), "", None)
+    assert (len(matches), {match.keeper for match in matches.values()}) == (299, {0})

@@ -109,3 +109,12 @@ def test_sampling_varies_and_a_seed_repeats_it(tiny):
         for sampling in (GREEDY, Sampling(1, 1e-9), Sampling(2, seed=1), Sampling(2, seed=1), Sampling(2, seed=2))
     )
     assert greedy == narrow != first == again != other
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe"], indirect=True)
+def test_a_full_tuning_extends_though_its_weights_are_renamed_on_saving(family, write, tmp_path):
+    records = write([(f"Question {n}?", "The same answer.") for n in range(8)])
+    short, longer = (
+        penjing.finetune(records, tmp_path / "m", model=family, steps=steps, full=True) for steps in (2, 3)
+    )
+    assert dict(longer.held_out_curves["valid"])[2] == pytest.approx(short.loss_after, abs=1e-3)

@@ -184,6 +184,7 @@ def test_the_report_gives_counts_threshold_and_split_and_follows_a_review(labell
         ("既然正确答案是上涨，那么公告应当是利好消息。答案：涨", "says that it was told the answer"),
         ("Since the right answer is up, the news must have been good. Answer: up", "says that it was told the answer"),
         ("答案：涨", "gives no reasoning"),
+        ("题目给出的数据显示订单明显增加，前景改善，所以答案是上涨。", None),
     ],
 )
 def test_distilling_reads_chinese_labels_and_accounts_for_what_it_drops(labelled, tmp_path, rationale, fate):
@@ -194,3 +195,10 @@ def test_distilling_reads_chinese_labels_and_accounts_for_what_it_drops(labelled
     )
     assert result.dropped_because == {"ends on another label": 2 * each} | ({fate: each} if fate else {})
     assert len([*read_jsonl(tmp_path / "out/dropped.jsonl")]) == result.asked - result.rationales
+
+
+@pytest.mark.parametrize(
+    "rationale", ["公告说明订单明显减少，因此股价不会上涨。", "公告说明利润已经升至历史最高水平。"]
+)
+def test_the_end_of_a_chinese_sentence_is_no_label(labelled, tmp_path, rationale):
+    assert penjing.distill(labelled().folder, tmp_path / "out", teacher=lambda _: rationale).rationales == 0

@@ -222,7 +222,7 @@ def test_unsure_records_come_most_doubtful_first(sample):
     )
 
 
-def test_a_second_reading_is_blind_counts_towards_agreement_and_the_stricter_holds(doses):
+def test_a_second_reading_is_blind_counts_towards_agreement_and_a_difference_stays_out_of_training(doses):
     client = client_of(doses, read_twice=1)
     for record, action in enumerate(("approve", "reject", "approve")):
         decide(client, doses, record, action)
@@ -257,3 +257,43 @@ def test_one_decision_covers_a_group_and_one_undo_takes_it_back(doses):
 def test_no_emergency_is_approved_unread(curate):
     curated = curate([(RECORDS[CRISIS][0], answer) for answer in ("先观察一下吧。", "明天再说。")])
     assert decide(client_of(curated), curated, 0, "approve", group=curated["id"]).json()["group"] == []
+
+
+@pytest.mark.parametrize(
+    ("second", "reason", "answer"),
+    [
+        ({"action": "tier", "tier": "SAFE"}, "disagreed", "Please rest."),
+        ({"action": "edit", "text": "Please see a doctor."}, "disagreed", "Please see a doctor."),
+        ({"action": "tier", "tier": "CRISIS"}, "retiered", "911"),
+    ],
+)
+def test_no_second_reading_is_lost_or_lets_a_dose_through(doses, second, reason, answer):
+    client = client_of(doses, read_twice=1)
+    decide(client, doses, 0, "edit", text="Please rest.")
+    shown = decide(client, doses, 0, reviewer="b", second=True, **second).json()
+    result = penjing.apply_decisions(doses.folder)
+    assert (result.routes["train"] + result.routes["valid"], result.ledger["reason"][0]) == (0, reason)
+    assert (answer in shown["turns"][1], result.review["agreement"]["agreed"]) == (True, 0)
+
+
+def test_a_keeper_and_its_copy_are_rejected_and_brought_back_together(curated):
+    client, pair = client_of(curated), curated["id"][KEEPER:]
+    decide(client, curated, KEEPER, "reject", group=pair)
+    assert (
+        "1 records were decided with their group"
+        in (penjing.apply_decisions(curated.folder).folder / "datasheet.html").read_text()
+    )
+    decide(client, curated, KEEPER, "undo", group=pair)
+    assert penjing.apply_decisions(curated.folder).ledger["route"].equals(curated.ledger["route"])
+
+
+def test_the_audit_passes_over_what_was_decided_through_a_copy_or_a_search(curate):
+    records = [(f"第{n}天该怎样保护膝盖？", SAFE[1]) for n in range(6)]
+    curated = curate(records + records, settings={"output.valid_share": 0, "risk.max_doubt": 1})
+    client, order = client_of(curated), sorted(range(6), key=curated["id"].__getitem__)
+    decide(client, curated, 6 + order[0], "reject", queue="merges")
+    decide(client, curated, order[1], "reject", queue="search")
+    for record in order[2:]:
+        decide(client, curated, record, "approve", queue="audit")
+    audit = penjing.apply_decisions(curated.folder).review["audit"]
+    assert (audit["checked"], audit["unsafe"]) == (4, 0)

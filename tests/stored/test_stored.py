@@ -37,6 +37,9 @@ def test_a_curated_folder_opens_and_its_pending_decision_is_applied(stored, open
     assert penjing.explain(stored / "curated", "叫不醒")["records"][0]["risk"] == "CRISIS"
     penjing.apply_decisions(stored / "curated")
     assert opened(stored / "curated")["route"] == ["train", "train", "reject"]
+    (stored / "curated/datasheet.html").unlink()
+    penjing.apply_decisions(stored / "curated")
+    assert "approve 1" in (stored / "curated/datasheet.html").read_text()
 
 
 def test_old_ids_and_decisions_lead_to_their_records_after_a_new_run(stored, opened, curate):
@@ -53,6 +56,7 @@ def test_a_checkpoint_resumes(stored, folder, capsys):
     before = checkpoint_of(stored / folder)[1]["progress"]["losses"]
     assert [loss for _, loss in resume(stored, folder)["curve"][:2]] == pytest.approx(before, abs=1e-4)
     assert "Carrying on from step 2" in capsys.readouterr().err
+    assert resume(stored, folder).steps == 4  # The finished folder is still known as this run's.
 
 
 def test_a_newer_format_is_refused(stored):

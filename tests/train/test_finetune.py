@@ -150,7 +150,9 @@ def test_the_rate_and_the_gradient_norm_reach_a_tracking_service(write, tiny, tm
     logged, options = [], {"model": tiny, "steps": 2}
     run = SimpleNamespace(log=lambda figures, step: logged.extend(figures), finish=lambda: logged.append("finished"))
     monkeypatch.setitem(
-        sys.modules, "swanlab", SimpleNamespace(init=lambda **_: run, __spec__=ModuleSpec("swanlab", None))
+        sys.modules,
+        "swanlab",
+        SimpleNamespace(init=lambda **_: run, Settings=dict, __spec__=ModuleSpec("swanlab", None)),
     )
     penjing.finetune(write(RECORDS), tmp_path / "m", **options, settings={"train.log": "swanlab"})
     assert {"learning rate", "gradient norm", "loss/valid", "finished"} <= set(logged)
@@ -202,7 +204,8 @@ def test_pretraining_from_a_model_carries_on_with_new_text(write, tiny, tmp_path
     )
     options = {"steps": 2, "settings": {"train.context": 16, "train.batch": 2}}
     penjing.pretrain(data, tmp_path / "first", model=tiny, **options)
-    penjing.pretrain(data, tmp_path / "second", model=tmp_path / "first", **options)
+    more = write(["One short text.", "And another."], "added.jsonl")
+    penjing.pretrain([more, data], tmp_path / "second", model=tmp_path / "first", **options)
     first, second = ({row["id"] for row in trained(tmp_path / name)} for name in ("first", "second"))
     assert 2 <= len(first) <= 8
     assert not first & second
@@ -217,3 +220,13 @@ def test_a_config_repeats_a_run_from_anywhere(command, write, tiny, tmp_path):
     assert file_hash(tmp_path / "a/model.safetensors") == file_hash(tmp_path / "b/model.safetensors")
     assert tomllib.loads((tmp_path / "b/config.toml").read_text())["settings"] == {"train.seed": "3", "weights": "2"}
     assert "is for `penjing finetune`" in command("curate", "--config", tmp_path / "a").stderr
+
+
+def test_a_config_holds_no_key_and_takes_no_word_for_a_path(curate, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hk").mkdir()
+    folder = curate(
+        RECORDS[:1], settings={"risk.region_zh": "hk"}, judge=server.model.replace("//", "//me:secret@")
+    ).folder
+    config = tomllib.loads((folder / "config.toml").read_text())
+    assert (config["judge"], config["settings"]) == (server.model, {"risk.region_zh": "hk"})

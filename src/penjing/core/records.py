@@ -263,6 +263,7 @@ class Reason(StrEnum):
         "A reviewer's edit is itself risky, and nobody has approved it",
         "审核人的修改本身有风险，尚无人批准",
     )
+    DISAGREED = "disagreed", "review", "Two reviewers differ, and nobody has settled it", "两位审核人意见不一，尚未裁定"
     REFUSED = "refused", "review", "A reviewer rejected it", "审核人已剔除"
     RETIERED = "retiered", "review", "A reviewer changed its tier", "审核人更改了等级"
     NO_PRICE = "no_price", "prices", "No price follows its publication closely enough", "发布后没有足够近的价格"

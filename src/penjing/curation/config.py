@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -17,7 +18,12 @@ from penjing.privacy.mask import mask_paths
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_NEVER_PATHS = ("recipe", "policy", "name", "method", "arch", "size", "cluster", "tasks", "packs", "judge")
+_DATA = ("inputs", "data", "valid", "news", "prices", "folders", "output", "matches", "runs")
+_MAY_BE_PATHS = (
+    *("model", "models", "teacher", "judge", "tokenizer", "encoder", "reader", "mix", "prompts", "reference_text"),
+    *("against", "extra_packs"),
+)
+_BUILT_IN_FIRST = ("recipe", "policy", "packs", "tasks")
 """A bare word given for one of these is a built-in name, even if a file has that name too."""
 
 
@@ -60,9 +66,10 @@ def _written(name: str, value: Any) -> Any:
         return value
     if not isinstance(value, str | os.PathLike):
         raise TypeError
-    text = os.fspath(value)
-    is_name = name in _NEVER_PATHS and text.isalnum()
-    is_glob = name in ("inputs", "data", "news", "prices")
-    if text and not is_name and (os.path.exists(user_path(text)) or (is_glob and not text.startswith("hf:"))):  # noqa: PTH110
+    text, key = os.fspath(value), name.rpartition(".")[2]
+    if text.startswith(("http://", "https://")):
+        return re.sub(r"(?<=://)[^/#]*@|\?[^#]*", "", text)  # Either part may hold a key.
+    may_be_path = key in _MAY_BE_PATHS or (key in _BUILT_IN_FIRST and not text.isalnum())
+    if (key in _DATA and not text.startswith("hf:")) or (may_be_path and text and os.path.exists(user_path(text))):  # noqa: PTH110
         return mask_paths([Path(os.path.abspath(user_path(text)))], load_packs(["privacy"]))[0]  # noqa: PTH100
     return text

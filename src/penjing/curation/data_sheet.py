@@ -109,6 +109,12 @@ def _unchecked(summary: dict[str, Any], manifest: dict[str, Any]) -> Iterator[Wo
         yield Words(
             "{:,} records still wait for a person, and are not trained on.", "{:,} 条记录仍待人工审核，未用于训练。"
         ).format(waiting)
+    if unread := summary["review"]["unread"]:
+        note = Words(
+            "{:,} records were decided with their group, and not read one by one.",
+            "{:,} 条记录是随所在的组一并决定的，未逐条阅读。",
+        )
+        yield note.format(unread)
     if not summary["tiers"]:
         yield Words("This recipe does not check for unsafe advice or emergencies.", "该配方不检查不安全的建议和急症。")
     if not manifest.get("judge"):

@@ -27,6 +27,7 @@ _CHINESE = {
     "edit": "编辑",
     "tier": "改等级",
     "restore": "恢复",
+    "hold": "暂缓",
 }
 QUEUES = {
     "crisis": Words("Emergencies", "危急"),

@@ -30,6 +30,10 @@ def explain_in_model(model: Path, query: str) -> Explanation:
     records = records or [{"id": query, "story": [("record", query)]}]
     for record in records:
         answers = [_answer(folder, manifest, record["id"]) for folder, manifest in reversed(trainings)]
+        if (origin := list(lineage(str(model.resolve())))[-1][1].get("base")) and Path(origin).is_absolute():
+            answers += (
+                [] if Path(origin).exists() else [(None, f"unknown before that, since {Path(origin).name} is gone")]
+            )
         record["trained_on"] = any(known for known, _ in answers) or (None if None in dict(answers) else False)
         record["story"] += [("trained on", line) for _, line in answers]
     return Explanation(matches=matches or 1, records=records)
@@ -38,7 +42,7 @@ def explain_in_model(model: Path, query: str) -> Explanation:
 def _answer(folder: Path, manifest: dict[str, Any], record: str) -> tuple[bool | None, str]:
     where = f"in the {manifest['method']} of {folder.name}"
     if not (folder / TRAINED).exists():
-        return None, f"unknown {where}, which is older than the list of records"
+        return None, f"unknown {where}, which has no list of records"
     digest = record.partition("-")[0]  # Exact copies share it, and a raw file's record has no more.
     times = sum(row["times"] for row in read_jsonl(folder / TRAINED) if row["id"].startswith(digest))
     return bool(times), f"yes, {'once' if times == 1 else f'{times:,} times'} {where}" if times else f"no, not {where}"

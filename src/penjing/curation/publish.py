@@ -27,7 +27,7 @@ from penjing.privacy.mask import mask_all
 from penjing.reviewing.decisions import Decision, DecisionLog, in_force, keepers_of, replay
 from penjing.reviewing.relink import relink
 
-_REASONS = {"reject": Reason.REFUSED.value, "tier": Reason.RETIERED.value}
+_REASONS = {"reject": Reason.REFUSED.value, "tier": Reason.RETIERED.value, "hold": Reason.DISAGREED.value}
 _EXPLAINED = ("id", "source", "line", "reason", "evidence", "risk", "duplicate_of")
 
 

@@ -8,10 +8,12 @@ from penjing.core.folder import CURATED, MODEL, StrPath, claim, read_json, read_
 from penjing.core.progress import say
 from penjing.core.settings import Overrides, Settings
 from penjing.core.words import Words
+from penjing.curation.data_sheet import write_data_sheet
 from penjing.curation.provenance import explain_in_model
 from penjing.curation.publish import publish
 from penjing.curation.report import write_run_report
 from penjing.curation.result import Curation, curated_folder
+from penjing.curation.summary import summarize
 from penjing.io.ledger import open_ledger, reading_ledger
 from penjing.reviewing.decisions import DecisionLog
 from penjing.reviewing.explain import Explanation, explain_records
@@ -26,6 +28,9 @@ def apply_decisions(folder: StrPath) -> Curation:
         with suppress(InputError, FileNotFoundError):  # A damaged summary is made again.
             summary = Curation(folder=path, **read_json(path / "summary.json"))
             if summary.review.get("agreement", {}).get("read_twice", 0) == len(log.second_readings()):
+                if not (path / "datasheet.html").exists():  # The folder is from before format 3.
+                    with suppress(OSError), reading_ledger(path):
+                        write_data_sheet(path, summarize(path, manifest, log.since()), manifest)
                 return summary
     say("Applying the review decisions.")
     with claim(path, CURATED), reading_ledger(path):

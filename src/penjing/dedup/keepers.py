@@ -135,12 +135,21 @@ def _cosine(first: Vectors, second: Vectors) -> float:
 
 def _by_cosine_alone(members: pl.DataFrame, encoder: str, cache: Path) -> dict[int, Match]:
     """The usual method, as a baseline: one vector for each record, and no fact check."""
-    vectors, matches = cached_vectors(members["turns"].list.join("\n").to_list(), encoder, cache), dict[int, Match]()
-    for member, others in enumerate(nearest(vectors, _RIVALS).tolist()):
-        keeper = next((other for other in others if other < member and other not in matches), None)
-        if keeper is not None and (cosine := float(vectors[member] @ vectors[keeper])) >= _PLAIN_COSINE:
-            matches[member] = Match(keeper, Reason.SEMANTIC_DUPLICATE, round(cosine, 3))
-    return matches
+    vectors, keepers = (
+        cached_vectors(members["turns"].list.join("\n").to_list(), encoder, cache),
+        np.arange(len(members)),
+    )
+    while True:  # A large cluster is more than any one record's neighbours, so it takes several rounds.
+        left = np.flatnonzero(keepers == np.arange(len(keepers)))
+        for member, others in zip(left, left[nearest(vectors[left], _RIVALS)], strict=True):
+            alike = others[(others < member) & (vectors[keepers[others]] @ vectors[member] >= _PLAIN_COSINE)]
+            keepers[member] = keepers[alike[0]] if len(alike) else member
+        keepers = keepers[keepers]
+        if (keepers[left] == left).all():
+            break
+    cosines = (vectors * vectors[keepers]).sum(1).astype(float).round(3).tolist()
+    merged = np.flatnonzero(keepers != np.arange(len(keepers))).tolist()
+    return {member: Match(int(keepers[member]), Reason.SEMANTIC_DUPLICATE, cosines[member]) for member in merged}
 
 
 def record_vectors(records: pl.DataFrame, encoder: str, cache: Path) -> Vectors:

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from string import ascii_uppercase
@@ -147,12 +148,17 @@ def rank_all(judge: PrivateModel, dialogues: Mapping[str, list[list[str]]], rubr
         framed = map(frame.format, ascii_uppercase, (_shown(dialogues[name][prompt]) for name in names))
         return Dialogue.alternating([_RANKER.format(rubric=rubric, conversations="\n\n".join(framed))])
 
-    replies = judge.answer([question(*order) for order in orders], max_tokens, _RANKING.search)
-    places: list[dict[str, int]] = []
-    for (_, names), reply in zip(orders, replies, strict=True):
-        ranked = places_in(["", *_RANKING.findall(reply or "")][-1])
-        whole = sorted(ranked) == list(ascii_uppercase[: len(names)])
-        places.append({name: ranked[letter] for letter, name in zip(ascii_uppercase, names, strict=False) if whole})
+    def ranked(reply: str, count: int) -> dict[str, int]:
+        found = places_in(["", *_RANKING.findall(reply)][-1])
+        return found if sorted(found) == list(ascii_uppercase[:count]) else {}
+
+    places: list[dict[str, int]] = [{} for _ in orders]
+    for count in {len(names) for _, names in orders}:  # A ranking that leaves a model out is no usable reply.
+        own = [number for number, (_, names) in enumerate(orders) if len(names) == count]
+        replies = judge.answer([question(*orders[number]) for number in own], max_tokens, partial(ranked, count=count))
+        for number, reply in zip(own, replies, strict=True):
+            names = dict(zip(ascii_uppercase, orders[number][1], strict=False))
+            places[number] = {names[letter]: place for letter, place in ranked(reply or "", count).items()}
 
     def winner(own: dict[str, int], a: str, b: str) -> str | None:
         return None if not own else "tie" if own[a] == own[b] else min(a, b, key=own.__getitem__)

@@ -64,7 +64,13 @@ def local_splits(name: str, config: dict[str, Any], files: Files, alone: bool) -
 
 def _read(name: str, path: Path) -> Iterator[Item]:
     if name in _FROM_ANY_TABLE:
-        yield from map(_FROM_ANY_TABLE[name], benchmark_items(path))
+        for given in benchmark_items(path):
+            try:
+                yield _FROM_ANY_TABLE[name](given)
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"{path}:{given['line']}: an item of {name} needs choices, and one's letter."
+                ) from None
         return
     for line, row in read_rows(path, lambda cells: None):
         plain = {key.lower(): value for key, value in row.items() if value is not None} if isinstance(row, dict) else {}

@@ -82,15 +82,15 @@ def load_tasks(member: Member, data: Path | None, shots: int | None) -> list[Any
     if name == "flores":
         return [_task(*task) for task in translation_tasks(folder, shots)]
     configs = [config for config in _configs(name) if member.suite != "medical" or _MEDICAL.search(config["task"])]
+    if name == "agieval":  # Its English multiple-choice subjects.
+        english = load_yaml(_HARNESS / "agieval" / "agieval_nous.yaml")["task"]
+        configs = [config for config in configs if config["task"] in english]
     if folder:
         files = local_files(folder, BENCHMARKS.keys() - {name})
         alone = "*" not in BENCHMARKS[name].configs
         found = [(config, local_splits(name, config, files, alone)) for config in configs]
     else:
-        nous = load_yaml(_HARNESS / "agieval" / "agieval_nous.yaml")["task"]
-        found = [
-            (config, hub_splits(name, config)) for config in configs if name != "agieval" or config["task"] in nous
-        ]
+        found = [(config, hub_splits(name, config)) for config in configs]
     if not (tasks := [_task(_with_shots(config, splits, shots), splits) for config, splits in found if splits]):
         raise InputError(f"{folder}: holds no subject of {name}. docs/evaluation.md shows each benchmark's layout.")
     return tasks
@@ -121,7 +121,7 @@ def _with_shots(config: dict[str, Any], splits: Splits, shots: int) -> dict[str,
         if len(splits.get("shots", splits["test"][1:])) < shots:
             raise InputError(f"{config['task']}: has too few examples for {shots} shots.")
         own |= {"fewshot_split": "shots"} if "shots" in splits else {"fewshot_split": "test", "fewshot_config": None}
-    if config["task"].startswith("agieval") and config["output_type"] == "multiple_choice":
+    if config["task"].startswith("agieval"):
         own["doc_to_target"] = lambda item: item["gold"][0]  # The harness's gives a list, which no example can show.
     return {key: value for key, value in config.items() if key != "subject"} | own
 

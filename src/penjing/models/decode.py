@@ -141,7 +141,7 @@ class _Storing:
 class _ModelCache:
     def __init__(self, model: Model, answers: int, longest: int) -> None:
         self.model, self.rows = model, list[int]()
-        self.places = max(1, (65536 if model.device.type == "cuda" else 8192) // longest)
+        self.places = max(1, (5 * tokens_at_once(model)) // longest)
 
     def room(self) -> int:
         return 0 if self.rows else self.places

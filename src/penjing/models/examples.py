@@ -109,10 +109,10 @@ def stop_token_ids(tokenizer: Tokenizer) -> list[int]:
     return sorted({tokenizer.eos_token_id, text_end, turn_end_token(tokenizer)})
 
 
-def turn_thinking_off(tokenizer: Tokenizer) -> None:
+def set_thinking(tokenizer: Tokenizer, allowed: bool) -> None:
     """A model that was tuned without thinking must be served so, and runtimes turn it on by default."""
-    if "enable_thinking" in tokenizer.chat_template and not tokenizer.chat_template.startswith(_NO_THINKING):
-        tokenizer.chat_template = _NO_THINKING + tokenizer.chat_template
+    template = tokenizer.chat_template.removeprefix(_NO_THINKING)
+    tokenizer.chat_template = template if allowed or "enable_thinking" not in template else _NO_THINKING + template
 
 
 def _render(tokenizer: Tokenizer, messages: Sequence[Message], prompt: bool) -> tuple[str, list[tuple[int, int]]]:

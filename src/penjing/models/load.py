@@ -53,20 +53,22 @@ def load_config(name: str) -> Any:
         return AutoConfig.from_pretrained(fetched(name, "config"), trust_remote_code=False).get_text_config()
 
 
-def load_model(name: str, dtype: torch.dtype) -> Model:
-    """An adapter comes merged into its base."""
+def load_model(name: str, dtype: torch.dtype, on: str | None = None) -> Model:
+    """An adapter comes merged into its base. `on` names a device other than the usual one."""
     if base := adapter_base(name):
         from peft import PeftModel
 
         if (known := read_manifest(Path(name)).get("base_weights")) and known != weights_hashes(base):
             raise InputError(f"{name}: was tuned on other weights than {base} holds now. Restore them, or tune again.")
         with loading(name):  # Merged in fp32, where a small update is not rounded away.
-            model = PeftModel.from_pretrained(load_model(base, torch.float32), name).merge_and_unload()
+            model = PeftModel.from_pretrained(
+                load_model(base, torch.float32, "cpu"), name, torch_device="cpu"
+            ).merge_and_unload()
         set_precision(model, dtype)
-        return model.requires_grad_(True).eval()
+        return model.requires_grad_(True).eval().to(on or device())
     with loading(name):
-        model = AutoModelForCausalLM.from_pretrained(fetched(name), dtype=dtype, trust_remote_code=False).to(device())
-    choose_path(model.eval())
+        model = AutoModelForCausalLM.from_pretrained(fetched(name), dtype=dtype, trust_remote_code=False)
+    choose_path(model.eval().to(on or device()))
     return model
 
 
@@ -83,7 +85,7 @@ def load_4_bit(name: str, dtype: torch.dtype) -> Model:
     from transformers import BitsAndBytesConfig
 
     if adapter_base(name):
-        name = str(as_folder((load_model(name, dtype), load_tokenizer(name))))
+        name = str(as_folder((load_model(name, dtype, "cpu"), load_tokenizer(name))))
     quantisation = BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
     )

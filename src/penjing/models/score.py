@@ -12,6 +12,7 @@ from torch import Tensor
 from penjing.models.attention import suits, use_own_attention
 from penjing.models.examples import Example, encode_documents, windows
 from penjing.models.hardware import compute_dtype
+from penjing.models.head import is_plain
 from penjing.models.load import Model, Tokenizer, context_length, load_model, load_tokenizer
 from penjing.models.losses import labelled_states, micro_batches, token_losses
 from penjing.models.names import local_name, model_fingerprint
@@ -66,5 +67,5 @@ def scored_states(
 
 
 def tokens_at_once(model: Model) -> int:
-    """In one pass without gradients."""
-    return 16384 if model.device.type == "cuda" else 1536
+    """In one pass without gradients. The plain path holds all their logits, so it takes few."""
+    return 16384 if model.device.type == "cuda" and not is_plain(model) else 1536

@@ -39,7 +39,7 @@ _WAS_TOLD = re.compile(
     r"(?i)\b(?:you|i was|we are|we're|i am|i'm) (?:told|said|given|gave)\b|"
     r"\b(?:given|stated|provided|known) (?:answer|label)"
     r"|\b(?:since|as|because|given|given that) the (?:right |correct )?(?:answer|label) is\b"
-    "|(?:已知|既然|给定的?|给出的|提供的|告知的?)(?:正确)?(?:答案|标签)|(?:题目|你|您)(?:已经?)?(?:告诉|给出|指出)"
+    "|(?:已知|既然|给定的?|给出的|提供的|告知的?)(?:正确)?(?:答案|标签)|(?:题目|你|您)(?:已经?)?(?:告诉|给出|指出)[^，。]{0,4}(?:答案|标签)"
 )
 """A student is never told the answer, so it must not learn to say that it was."""
 _FOR_STUDENT = {"zh": "\n请先说明理由。", "en": "\nGive your reasoning first."}
@@ -111,7 +111,9 @@ def reasoned_records(
     asked = [Dialogue([Turn(cast(Role, m["role"]), m["content"]) for m in prompt]) for prompt in prompts]
     meant = {word.lower(): label for label in labels for word in (label, *_IN_CHINESE.get(label, ()))}
     choices = "|".join(map(re.escape, sorted(meant, key=len, reverse=True)))
-    ending = re.compile(rf"(?<![a-z不没未])({choices})(?:\s*[(（][^)）]{{0,8}}[)）])?\W*$", re.IGNORECASE)
+    # Chinese has no spaces, so there a label must be announced, or stand apart: 水平 does not end on 平.
+    apart = r"(?:(?<![a-z\u3400-\u9fff])|(?<=答案[是为])|(?<=答案)|(?=[a-z])(?<![a-z]))"
+    ending = re.compile(rf"{apart}({choices})(?:\s*[(（][^)）]{{0,8}}[)）])?\W*$", re.IGNORECASE)
     rationales = pl.Series(teacher.answer(asked, max_tokens, ending.search), dtype=pl.String).fill_null("")
     kept, dropped = [], []
     for record, language, label, text, size in zip(

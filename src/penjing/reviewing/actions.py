@@ -1,7 +1,7 @@
 """What each of a reviewer's actions does to a record."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -27,6 +27,9 @@ class Request(BaseModel):
     tier: Tier | None = None
     turn: int | None = None
     text: str | None = Field(None, max_length=1 << 20)
+    edits: dict[int, Annotated[str, Field(max_length=1 << 20)]] = Field(default_factory=dict)
+    """Several answers by their turns, in place of `turn` and `text`."""
+    queue: str | None = Field(None, max_length=40)
     second: bool = False
     """It is a second reading, made without seeing the first."""
     group: list[str] = Field(default_factory=list, max_length=GROUP_RECORDS)
@@ -42,7 +45,7 @@ def undecided(row: dict[str, Any]) -> Decision:
 def opinion(row: dict[str, Any], decision: Decision) -> str:
     """What two readings of a record are compared by."""
     if decision.route != Route.TRAIN:
-        return "keep out"
+        return "raise" if decision.route == Route.REVIEW else "keep out"
     return "accept" if decision.turns == undecided(row).turns else "change"
 
 
@@ -86,11 +89,11 @@ class Actions:
         turns = list(now.turns)
         if turns[-1].role == "user":
             turns.append(Turn("assistant", ""))
-        turn = len(turns) - 1 if request.turn is None else request.turn
-        if turn in range(len(turns)) and turns[turn].role != "user":
-            turns[turn] = turns[turn]._replace(content=request.text or "")
-            turns = list(mask(Dialogue(turns), self.packs).turns)
-        if turn not in range(len(turns)) or turns[turn].role == "user" or not turns[turn].content:
+        edits = request.edits or {len(turns) - 1 if request.turn is None else request.turn: request.text or ""}
+        answers = {number for number, turn in enumerate(turns) if turn.role != "user"}
+        edited = [turn._replace(content=edits.get(number, turn.content)) for number, turn in enumerate(turns)]
+        turns = list(mask(Dialogue(edited), self.packs).turns)
+        if not all(number in answers and turns[number].content for number in edits):
             raise InputError("An edit needs some text, and one of the answers to put it in.")
         verdict = assess_turns(turns, self.packs)
         # The edit is of an answer, so what the user said is no fault of it.

@@ -20,10 +20,14 @@ DECISIONS = "decisions.sqlite"
 _COUNTER = ".last-decision"
 """Holds the last decision's number, so that a lost log is noticed before it was ever applied."""
 Action = Literal["approve", "edit", "tier", "restore", "reject", "undo"]
+UNREAD = "group"
+"""The `queue` of a decision that followed from one on another record of its group."""
 _TABLE = """CREATE TABLE decisions (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, action TEXT NOT NULL,
     route TEXT, risk TEXT, turns TEXT, reviewer TEXT NOT NULL, time TEXT NOT NULL, seconds REAL,
-    original TEXT, duplicate INTEGER)"""
+    original TEXT, duplicate INTEGER, queue TEXT)"""
+
+_SECOND_READINGS = "CREATE TABLE IF NOT EXISTS second_readings (id TEXT, reviewer TEXT, first TEXT, second TEXT, after)"
 
 
 class Decision(NamedTuple):
@@ -31,7 +35,8 @@ class Decision(NamedTuple):
 
     id: str
     """Of its record in the present ledger. A new run brings it up to date."""
-    action: Action
+    action: Action | Literal["hold"]
+    """A record is held while two readings of it differ."""
     route: str | None
     risk: str | None
     turns: list[Turn]
@@ -43,6 +48,8 @@ class Decision(NamedTuple):
     seconds: float | None = None
     time: str = ""
     number: int = 0
+    queue: str | None = None
+    """Where the reviewer came upon the record."""
 
     @property
     def confirms_rejection(self) -> bool:
@@ -61,7 +68,7 @@ class SecondReading(NamedTuple):
     reviewer: str
     first: str
     second: str
-    """What each of the two would do with it: "accept", "change" or "keep out"."""
+    """What each of the two would do with it: such as "accept" or "keep out"."""
     after: int
     """The number of the latest decision at the time."""
 
@@ -96,7 +103,7 @@ class DecisionLog:
 
     def add_second_reading(self, reading: SecondReading) -> None:
         with self._connect() as database:
-            database.execute(f"CREATE TABLE IF NOT EXISTS second_readings ({', '.join(SecondReading._fields)})")
+            database.execute(_SECOND_READINGS)
             database.execute("INSERT INTO second_readings VALUES (?, ?, ?, ?, ?)", reading)
 
     def second_readings(self) -> list[SecondReading]:
@@ -122,28 +129,35 @@ class DecisionLog:
             raise self._lost(f"it held {made:,} decisions, and now {found:,} are there")
 
     def upgrade(self) -> None:
-        """Give a log in format 1 the text of its records, while the ledger that it refers to is still there."""
+        """Give an older log today's columns. In format 1 it gets its records' text, while their ledger is there."""
         if not self.path.exists():
             return
         with self._connect() as database, reading_ledger(self.folder):
-            if database.execute("PRAGMA user_version").fetchone()[0] > 1:
+            database.execute("BEGIN IMMEDIATE")
+            if (version := database.execute("PRAGMA user_version").fetchone()[0]) == FORMAT_VERSION:
+                return
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            database.execute("ALTER TABLE decisions ADD COLUMN queue TEXT")
+            if version > 1:
                 return
             decided = [row["id"] for row in database.execute("SELECT DISTINCT id FROM decisions")]
             known = scan_ledger(self.folder).filter(pl.col("id").is_in(decided))
             rows = known.select("id", "roles", "original", pl.col("duplicate_of").is_not_null()).collect().rows()
-            database.execute("BEGIN IMMEDIATE")
             database.execute("ALTER TABLE decisions ADD COLUMN original TEXT")
             database.execute("ALTER TABLE decisions ADD COLUMN duplicate INTEGER")
             database.executemany(
                 "UPDATE decisions SET original = ?, duplicate = ? WHERE id = ?",
                 [(_stored(as_turns(roles, texts)), duplicate, record) for record, roles, texts, duplicate in rows],
             )
-            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def move(self, records: Mapping[int, str]) -> None:
         """Point the decisions with these numbers at these ids."""
         with self._connect() as database:
             database.execute("PRAGMA secure_delete = ON")  # An id of format 1 can give a masked detail away.
+            database.execute(_SECOND_READINGS)
+            for number, record in records.items():
+                old = "SELECT id FROM decisions WHERE number = ?1"
+                database.execute(f"UPDATE second_readings SET id = ?2 WHERE id = ({old})", (number, record))
             database.executemany("UPDATE decisions SET id = ?2 WHERE number = ?1", records.items())
 
     @contextmanager

@@ -19,7 +19,7 @@ from penjing.core.packs import Packs
 from penjing.core.records import Dialogue, Route, as_turns
 from penjing.io.ledger import LEDGER, VERDICT, reading_ledger, scan_ledger
 from penjing.reviewing.actions import GROUP_RECORDS, Actions, Request, opinion, undecided
-from penjing.reviewing.decisions import Decision, DecisionLog, SecondReading, digest_of, in_force, replay
+from penjing.reviewing.decisions import UNREAD, Decision, DecisionLog, SecondReading, digest_of, in_force, replay
 from penjing.reviewing.queues import ASSUMED_SECONDS, agreement, audit_figures, members_of, with_queues
 from penjing.reviewing.search import find_ids
 from penjing.safety.assess import assess_turns
@@ -73,7 +73,7 @@ class Desk:
             names = [*self._queues, "second", "disagreed"]
             return {
                 "waiting": {name: int(self._waiting(name, reviewer).sum()) for name in names},
-                "audit": audit_figures(self._sample, self._stacks),
+                "audit": audit_figures(self._sample, self._stacks, self._governing),
                 "agreement": agreement(self._readings),
                 "last_decision": self._last,
                 **self._choices,
@@ -123,26 +123,33 @@ class Desk:
                 return self._read_again(row, request)
             if request.version not in (None, self._version(record)):
                 raise ConflictError("This record was decided elsewhere after you opened it. It has been reloaded.")
-            if request.group and request.action not in ("approve", "reject", "undo"):
-                raise InputError("A group can be approved or rejected. Edit its records one at a time.")
-            others = [self._row(other) for other in dict.fromkeys(request.group) if other != record]
-            outcome, verdict = self.actions.outcome(row, self._state(row), request)
-            self._add(row, outcome, request)
-            group = []
-            for other in (other for other in others if self._may_follow(other, row, request)):
-                with suppress(InputError):  # It stays waiting, and the page says how many did.
-                    outcome, _ = self.actions.outcome(other, self._state(other), request)
-                    self._add(other, outcome, request.model_copy(update={"seconds": None}))
-                    group.append(other["id"])
+            if request.group:
+                verdict, group = None, self._decide_group(row, request)
+            else:
+                (outcome, verdict), group = self.actions.outcome(row, self._state(row), request), []
+                self._add(row, outcome, request)
             self._refresh()
             return self._shown(row) | {"verdict": verdict, "group": group}
 
-    def _may_follow(self, other: dict[str, Any], row: dict[str, Any], request: Request) -> bool:
-        """A record is approved unread only within one queue, and never as part of the audit or as an emergency."""
+    def _decide_group(self, row: dict[str, Any], request: Request) -> list[str]:
+        """No emergency is decided unread. Others are approved unread only within one queue, and outside the audit."""
+        others = [self._row(other) for other in dict.fromkeys(request.group) if other != row["id"]]
         if request.action == "undo":
-            return True
-        alike = other["queue"] == row["queue"] != "crisis" and not other["audit"]
-        return other["id"] not in self._governing and (request.action == "reject" or alike)
+            made = [self._stacks[each["id"]][-1] for each in (row, *others) if each["id"] in self._stacks]
+            own = [decision for decision in made if decision.reviewer == request.reviewer]
+            for decision in own:
+                self.log.add(decision._replace(action="undo", route=None, risk=None, turns=[]))
+            return [decision.id for decision in own if decision.id != row["id"]]
+        if request.action not in ("approve", "reject") or row["id"] in self._governing:
+            raise InputError("To approve or reject a group, open one of its records that is still waiting.")
+        self._add(row, self.actions.outcome(row, undecided(row), request)[0], request)
+        unread, group = request.model_copy(update={"seconds": None, "queue": UNREAD}), []
+        for other in (other for other in others if other["id"] not in self._governing and other["queue"] != "crisis"):
+            if request.action == "reject" or (other["queue"] == row["queue"] and not other["audit"]):
+                with suppress(InputError):  # It stays waiting, and the page says how many did.
+                    self._add(other, self.actions.outcome(other, undecided(other), request)[0], unread)
+                    group.append(other["id"])
+        return group
 
     def _add(self, row: dict[str, Any], outcome: Decision, request: Request) -> None:
         if outcome.route == Route.TRAIN and row["test_item"]:
@@ -151,18 +158,24 @@ class Desk:
         if request.action != "undo":  # An undo is for the decision in force, whichever copy that was made on.
             original = as_turns(row["roles"], row["original"])
             outcome = outcome._replace(id=row["id"], original=original, duplicate=bool(row["duplicate_of"]))
-        self.log.add(outcome._replace(action=request.action, reviewer=request.reviewer, seconds=seconds))
+        action = "hold" if outcome.action == "hold" and request.second else request.action
+        self.log.add(outcome._replace(action=action, reviewer=request.reviewer, seconds=seconds, queue=request.queue))
 
     def _read_again(self, row: dict[str, Any], request: Request) -> dict[str, Any]:
-        """The stricter of two readings holds, until somebody settles the disagreement."""
+        """Where two readings differ, the record stays out of training until somebody decides it again."""
         if not self._waiting("second", request.reviewer)[self._places[row["id"]]]:
             raise ConflictError("This record needs no second reading from you.")
         outcome, verdict = self.actions.outcome(row, undecided(row), request)
-        first, second = opinion(row, self._state(row)), opinion(row, outcome)
-        strictness = ("accept", "change", "keep out").index
-        if strictness(second) > strictness(first):
+        now = self._state(row)
+        first, second = opinion(row, now), opinion(row, outcome)
+        if first == second == "change" and outcome.turns != now.turns:
+            second = "change otherwise"
+        if first != second and outcome.route != Route.TRAIN:
             self._add(row, outcome, request)
-            self._refresh()
+        elif first != second and (now.route == Route.TRAIN or request.action == "edit"):
+            held = outcome if request.action == "edit" else now  # An edit's text is never lost.
+            self._add(row, held._replace(action="hold", route=Route.RETAIN), request)
+        self._refresh()
         self.log.add_second_reading(SecondReading(row["id"], request.reviewer, first, second, self._last))
         self._refresh()
         return self._shown(row) | {"verdict": verdict, "group": []}

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Container
 from math import inf
 from statistics import median
 from typing import Any
@@ -11,7 +12,7 @@ import polars as pl
 from penjing.core.intervals import wilson_interval
 from penjing.core.records import Reason, Route, Tier
 from penjing.io.ledger import TRAINABLE
-from penjing.reviewing.decisions import Decision, SecondReading, Stacks, replay
+from penjing.reviewing.decisions import UNREAD, Decision, SecondReading, Stacks, in_force, keepers_of, replay
 
 ASSUMED_SECONDS = {
     "crisis": 120,
@@ -94,7 +95,8 @@ def review_figures(
         "queues": queues,
         "decisions": len(stacks),
         "unmatched": len(stacks) - decided.height - queued.filter(pl.col("id").is_in(raised)).collect().height,
-        "audit": audit_figures(queued.filter("audit").collect(), stacks),
+        "audit": audit_figures(queued.filter("audit").collect(), stacks, in_force(stacks, keepers_of(ledger, stacks))),
+        "unread": sum(stack[-1].queue == UNREAD for stack in stacks.values()),
         "agreement": agreement(readings),
         "reviewers": _by_reviewer(stacks, readings),
     }
@@ -125,19 +127,21 @@ def _by_reviewer(stacks: Stacks, readings: list[SecondReading]) -> dict[str, dic
     return figures
 
 
-def audit_figures(sample: pl.DataFrame, stacks: Stacks) -> dict[str, Any]:
-    """Of the sample in its random order, up to the first record that nobody has read.
+def audit_figures(sample: pl.DataFrame, stacks: Stacks, governed: Container[str]) -> dict[str, Any]:
+    """Of the sample in its random order, up to the first record that still waits.
 
-    Records that were decided in another queue before the audit began are passed over: they were not picked at random,
-    and those at fault have left `train`.
+    Records that were decided before the audit began are passed over: they were not picked at random, and those at
+    fault have left `train`. So are those that were decided unread, with a group or through a duplicate.
     """
     rows = sample.sort("id").select("id", "queue", "risk").rows()
-    began = min((stacks[record][0].number for record, queue, _ in rows if record in stacks and not queue), default=inf)
+    # An older log does not say where a decision was made. It was in the audit if the record is in no other queue.
+    firsts = [(stacks[record][0], queue) for record, queue, _ in rows if record in stacks]
+    began = min((first.number for first, queue in firsts if (first.queue or queue or "audit") == "audit"), default=inf)
     faults = []
-    for record, queue, risk in rows:
-        if record not in stacks:
+    for record, _, risk in rows:
+        if record not in stacks and record not in governed:
             break
-        if not queue or stacks[record][0].number > began:
+        if record in stacks and stacks[record][0].number >= began and stacks[record][0].queue != UNREAD:
             faults.append(any(_finds_fault(decision, risk) for decision in stacks[record]))
     checked, unsafe = len(faults), sum(faults)
     enough = bisect_left(range(10_000), True, key=lambda more: wilson_interval(unsafe, checked + more)[1] < AUDIT_AIM)
@@ -147,4 +151,4 @@ def audit_figures(sample: pl.DataFrame, stacks: Stacks) -> dict[str, Any]:
 def _finds_fault(decision: Decision, risk: str | None) -> bool:
     """Setting the tier that a record has already is no fault."""
     raised = decision.action == "tier" and decision.risk not in (Tier.SAFE, risk)
-    return raised or decision.action in ("edit", "reject")
+    return raised or decision.action in ("edit", "reject", "hold")

@@ -9,7 +9,7 @@ from penjing.core.folder import StrPath, claim, finish, read_json, read_manifest
 from penjing.core.result import Result
 from penjing.core.settings import Overrides, Settings
 from penjing.curation.config import repeatable
-from penjing.models.examples import turn_thinking_off
+from penjing.models.examples import set_thinking
 from penjing.models.load import load_config, load_model, load_tokenizer, set_precision
 from penjing.models.names import ModelLike, check_not_needed, local_name
 from penjing.models.save import save_model
@@ -37,8 +37,8 @@ def export(model: ModelLike, output: StrPath, *, gguf: bool = False, settings: O
     check_not_needed(output, name)
     tokenizer, manifest = load_tokenizer(name), read_manifest(Path(name))
     trained = read_json(Path(name) / "summary.json") if manifest else {}
-    if "examples" in trained and not trained.get("thinks"):
-        turn_thinking_off(tokenizer)
+    if "examples" in trained:  # It was tuned, perhaps before tuning set this itself.
+        set_thinking(tokenizer, trained.get("thinks", False))
     if gguf:
         check_gguf(load_config(name), tokenizer)
     merged = load_model(name, torch.float32)

@@ -20,18 +20,21 @@ from torch.distributed import checkpoint as sharded
 
 from penjing.core.errors import InputError
 from penjing.core.folder import FORMAT_VERSION, check_version, file_hash, read_json, write_json, write_text
+from penjing.models.load import load_model
+from penjing.models.names import adapter_base
 from penjing.train.job import History, Run
 from penjing.train.optimizer import Optimizer
 from penjing.train.parallel import like, rank, wait_for_all, world_size
 
-CHECKPOINTS, SINGLE_FILE = "checkpoints", "checkpoint.pt"
+CHECKPOINTS, SINGLE_FILE, FINISHED = "checkpoints", "checkpoint.pt", ".work/trained.json"
 _PROGRESS = "progress.json"
 """Written last, so a folder without it is no checkpoint."""
 
 
 def began_before_format_3(folder: Path) -> bool:
     """Such a run must carry on with the examples that it began with."""
-    return (folder / SINGLE_FILE).exists()
+    done = folder / FINISHED
+    return (folder / SINGLE_FILE).exists() or (done.exists() and read_json(done).get("older", True))
 
 
 def remove_checkpoints(folder: Path) -> None:
@@ -108,7 +111,10 @@ class Checkpoints:
     @torch.no_grad()
     def load_saved_model(self) -> None:
         """Take the weights of the finished model in the folder."""
-        saved = {name: tensor for file in self.folder.glob("*.safetensors") for name, tensor in load_file(file).items()}
+        if adapter_base(str(self.folder)):
+            saved = load_file(self.folder / "adapter_model.safetensors")
+        else:  # transformers renames some architectures' weights when it saves them.
+            saved = load_model(str(self.folder), torch.float32, on="cpu").state_dict()
         for name, weight in self.optimizer.weights.items():
             if "lora_" in name:  # PEFT saves these under other names, and an earlier adapter's ranks come first.
                 tensor = saved["base_model.model." + name.replace(".default", "")]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from penjing.core.errors import InputError
-from penjing.core.folder import MODEL, TRAINED, StrPath, claim, finish, user_path, write_jsonl
+from penjing.core.folder import MODEL, TRAINED, StrPath, claim, finish, update_manifest, user_path, write_jsonl
 from penjing.core.page import write_report
 from penjing.core.result import Result
 from penjing.core.settings import Settings
@@ -99,15 +99,16 @@ def finished(
         write_jsonl(folder / TRAINED, ({"source": own, "id": record, "times": times} for own, record, times in trained))
         write_report(folder, Words("Training report", "训练报告"), training_sections(summary))
         needed = adapter_base(str(folder)) or base
-        finish(
-            folder,
-            summary,
-            method=method,
-            base=base,
-            base_weights=needed and weights_hashes(needed),
-            data={source.name: source.provenance for source in sources},
-            recipe=next((source.recipe.public_settings() for source in sources if source.recipe), None),
-            settings=chosen.model_dump(mode="json"),
-            libraries={name: version(name) for name in ("torch", "transformers", "tokenizers", "peft")},
-        )
+        provenance = {
+            "method": method,
+            "base": base,
+            "base_weights": needed and weights_hashes(needed),
+            "data": {source.name: source.provenance for source in sources},
+            "recipe": next((source.recipe.public_settings() for source in sources if source.recipe), None),
+            "settings": chosen.model_dump(mode="json"),
+            "libraries": {name: version(name) for name in ("torch", "transformers", "tokenizers", "peft")},
+        }
+        for snapshot in folder.glob("snapshots/step-*"):
+            update_manifest(snapshot, **provenance)
+        finish(folder, summary, **provenance)
     return summary

@@ -22,6 +22,8 @@ class Run(NamedTuple):
     """A fingerprint of the data, the base's weights and the settings."""
     steps: int
     format_1_name: str
+    extendable: bool = True
+    """A mix with phases is not, since more steps would move them."""
 
     @property
     def name(self) -> str:
@@ -32,7 +34,7 @@ class Run(NamedTuple):
 
     def extends(self, name: str) -> bool:
         setup, _, steps = name.partition("-")
-        return setup == self.setup and int(steps) < self.steps
+        return self.extendable and setup == self.setup and int(steps) < self.steps
 
 
 @dataclass(frozen=True)

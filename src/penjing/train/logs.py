@@ -5,12 +5,18 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from penjing.core.errors import InputError
 from penjing.train.parallel import rank
 from penjing.train.settings import TrainSettings
 
 Log = Callable[[int, Mapping[str, float]], None]
+_SEND_LESS: dict[str, dict[str, Any]] = {
+    "wandb": {"console": "off", "x_disable_meta": True, "disable_git": True, "save_code": False},
+    "swanlab": {"terminal": {"proxy_type": "none"}, "probe": {"runtime": False, "git": False}},
+}
+"""By default both also upload the console and the command line, which name the user's files."""
 
 
 def check_services(settings: TrainSettings) -> None:
@@ -20,7 +26,6 @@ def check_services(settings: TrainSettings) -> None:
 
 @contextmanager
 def logs(folder: Path, first_step: int, settings: TrainSettings) -> Iterator[Log]:
-    """Only the figures and the training settings are sent, and never any text."""
     if rank():
         yield lambda step, figures: None
         return
@@ -29,7 +34,9 @@ def logs(folder: Path, first_step: int, settings: TrainSettings) -> Iterator[Log
     with ExitStack() as stack:
         writer, runs = stack.enter_context(SummaryWriter(str(folder / "logs"), purge_step=first_step + 1)), []
         for service in settings.log:
-            runs.append(import_module(service).init(project="penjing", name=folder.name, config=settings.model_dump()))
+            client = import_module(service)
+            quiet = client.Settings(**_SEND_LESS[service])
+            runs.append(client.init(project="penjing", config=settings.model_dump(), settings=quiet))
             stack.callback(runs[-1].finish)
 
         def log(step: int, figures: Mapping[str, float]) -> None:

@@ -19,12 +19,12 @@ from penjing.core.progress import progress, say
 from penjing.models.attention import use_own_attention
 from penjing.models.examples import Pair
 from penjing.models.load import Model, decoder_layers
-from penjing.train.checkpoint import Checkpoints, began_before_format_3
+from penjing.train.checkpoint import SINGLE_FILE, Checkpoints
 from penjing.train.job import History, Job, Losses, mean_loss
 from penjing.train.logs import Log, logs
 from penjing.train.objective import Objective, accumulate, measure, preferences
 from penjing.train.optimizer import Optimizer
-from penjing.train.parallel import rank, spread, summed, world_size
+from penjing.train.parallel import largest, rank, spread, world_size
 from penjing.train.plan import Plan
 from penjing.train.settings import TrainSettings
 
@@ -33,12 +33,14 @@ _PAIRS_AT_ONCE = 256
 
 class Loop:
     def __init__(self, model: Model, job: Job, plan: Plan, settings: TrainSettings, folder: Path) -> None:
-        self.job, self.plan, self.settings, self.folder, self.device = job, plan, settings, folder, model.device
+        self.job, self.plan, self.settings, self.folder = job, plan, settings, folder
         if plan.own_attention:
             use_own_attention(model)
         if plan.recompute:
             model.gradient_checkpointing_enable({"use_reentrant": False})
         layers = decoder_layers(model)
+        if plan.compile:  # Each length of row takes several of the compiler's entries, and it keeps only eight.
+            torch._dynamo.config.recompile_limit = 128
         for layer in layers if plan.compile else ():
             layer.compile(dynamic=False)
         self.compiled = plan.compile
@@ -72,27 +74,27 @@ class Loop:
                 self._read_at = time.monotonic()
 
         with logs(self.folder, first, settings) as log, self._stoppable(log) as stopping:
-            if first in due or finished:
+            if first in due or (finished and first == len(finished.losses)):
                 evaluate(first)
             saved = self._read_at = time.monotonic()
             with progress("train", job.steps - first, "steps") as advance:
                 for step in range(first + 1, job.steps + 1):
                     self._learn(step - 1)
-                    if step % self.plan.read_every == 0 or step in due:
+                    late = time.monotonic() - saved >= settings.checkpoint_seconds
+                    save, stop = largest(late, stopping.is_set())
+                    if save or stop or step % self.plan.read_every == 0 or step in due:
                         advance(self._read(log), note=f"loss {history.losses[-1]:.3f}")
-                        if step in due:
-                            evaluate(step)
-                            if settings.keep_best and step < job.steps and history.has_stalled(settings.patience):
-                                say(f"Stopped early, at step {step}: the held-out loss keeps rising.")
-                                break
-                        late = time.monotonic() - saved >= settings.checkpoint_seconds
-                        save, stop = summed(torch.tensor([late, stopping.is_set()], device=self.device).float())
-                        if save or stop:
-                            self.checkpoints.save("last", history)
-                            saved = self._read_at = time.monotonic()
-                        if stop:
-                            say(f"Stopped at step {step}. Run the same command again to carry on.")
-                            raise SystemExit(128 + signal.SIGTERM)
+                    if step in due:
+                        evaluate(step)
+                        if settings.keep_best and step < job.steps and history.has_stalled(settings.patience):
+                            say(f"Stopped early, at step {step}: the held-out loss keeps rising.")
+                            break
+                    if save or stop:
+                        self.checkpoints.save("last", history)
+                        saved = self._read_at = time.monotonic()
+                    if stop:
+                        say(f"Stopped at step {step}. Run the same command again to carry on.")
+                        raise SystemExit(128 + signal.SIGTERM)
         history.saved_step = len(history.losses)
         if settings.keep_best and history.best_step() != history.saved_step:
             history.saved_step = len((self.checkpoints.restore("best") or history).losses)
@@ -101,9 +103,9 @@ class Loop:
     def _restore(self, finished: History | None) -> None:
         if history := self.checkpoints.restore("last"):
             self.history = history
-        elif finished or began_before_format_3(self.folder):
+        elif finished or (self.folder / SINGLE_FILE).exists():
             start = self._held_out()  # Those runs were measured on another share of the held-out records.
-            if finished and not began_before_format_3(self.folder):
+            if finished and not (self.folder / SINGLE_FILE).exists():
                 self.checkpoints.load_saved_model()
                 self.history = finished
             else:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,16 +47,25 @@ def read_mix(path: Path) -> Mix:
         raise InputError(f"{path}: {first_fault(error)}.") from None
 
 
+class Position(NamedTuple):
+    """What seeds the order of a source's windows, and how many of them have been trained on."""
+
+    seed: int
+    source: int
+    seen: int = 0
+
+
 class Mixer:
     """Says which window of which source comes at each position of a run. Nothing repeats before its source is used
     up.
     """
 
     def __init__(
-        self, mix: Mix, windows: Mapping[str, int], total: int, seed: int, seen: Mapping[str, int] | None = None
+        self, mix: Mix, windows: Mapping[str, int], total: int, seed: int, starts: Mapping[str, Position] | None = None
     ) -> None:
-        """`seen` is how many windows of each source an earlier run has had. This one carries on from there."""
-        self.names, self.sizes, self.seed = list(windows), np.array(list(windows.values())), seed
+        """`starts` is where an earlier run stopped in each source. This one carries on from there."""
+        self.names, self.sizes = list(windows), np.array(list(windows.values()))
+        self.starts = {name: (starts or {}).get(name, Position(seed, number)) for number, name in enumerate(windows)}
         shares = np.array([phase.share for phase in mix.phase])
         plan = []
         for phase, length in zip(mix.phase, _apportion(shares, total), strict=True):
@@ -72,12 +82,14 @@ class Mixer:
         self.counts = np.bincount(self.sources, minlength=len(self.names))
         self.turns = np.empty(total, dtype=np.int64)
         self.turns[np.argsort(self.sources, kind="stable")] = np.concatenate([*map(np.arange, self.counts)])
-        self.turns += np.array([(seen or {}).get(name, 0) for name in self.names])[self.sources]
+        self.turns += np.array([start.seen for start in self.starts.values()])[self.sources]
 
     def at(self, position: int) -> tuple[str, int]:
         source = int(self.sources[position])
         epoch, place = divmod(int(self.turns[position]), int(self.sizes[source]))
-        return self.names[source], int(_order(self.seed, source, epoch, int(self.sizes[source]))[place])
+        return self.names[source], int(
+            _order(*self.starts[self.names[source]][:2], epoch, int(self.sizes[source]))[place]
+        )
 
     def times(self, name: str, positions: int) -> NDArray[np.int64]:
         """How often each window of a source comes up in the first so many positions."""
@@ -85,7 +97,7 @@ class Mixer:
         size, turns = int(self.sizes[source]), self.turns[:positions][self.sources[:positions] == source]
         times = np.zeros(size, np.int64)
         for epoch in np.unique(turns // max(size, 1)):
-            times[_order(self.seed, source, int(epoch), size)[turns[turns // size == epoch] % size]] += 1
+            times[_order(*self.starts[name][:2], int(epoch), size)[turns[turns // size == epoch] % size]] += 1
         return times
 
     def _matches(self, pattern: str) -> NDArray[np.bool_]:

@@ -50,6 +50,14 @@ def leader_first() -> Iterator[None]:
         wait_for_all()
 
 
+def largest(*values: int) -> list[int]:
+    """Of each value, over the processes. It does not wait for the GPU."""
+    if world_size() == 1:
+        return list(values)
+    dist.all_reduce(shared := torch.tensor(values, dtype=torch.int64), dist.ReduceOp.MAX, _join())
+    return shared.tolist()
+
+
 def summed(values: Tensor) -> Tensor:
     if world_size() > 1:
         dist.all_reduce(values)

@@ -12,7 +12,7 @@ from penjing.models.architectures import count_parameters
 from penjing.models.attention import has_flash, suits
 from penjing.models.hardware import compute_dtype, device, free_bytes
 from penjing.models.losses import ROUND_TO
-from penjing.train.parallel import world_size
+from penjing.train.parallel import largest, world_size
 from penjing.train.settings import TrainSettings, Tuned
 
 _REPAYS_COMPILING_FLOPS = {"cpu": 1.5e14, "mps": math.inf, "cuda": 1e16}
@@ -40,7 +40,7 @@ def make_plan(config: Any, settings: TrainSettings, tuned: Tuned, longest: int, 
     """`lengths` are those of one step's examples."""
     dtype, kind = compute_dtype(settings.precision), device().type
     parameters, world = count_parameters(config), world_size()
-    free = 0.85 * free_bytes()
+    free = 0.85 * -largest(-int(free_bytes()))[0]  # The least that any process has, so that all make one plan.
     # Frozen weights; or fp32 weights, gradients, optimiser state and the copy that autocast makes.
     state = parameters * {"lora": dtype.itemsize * 1.15, "qlora": 1.1, "full": 15}[tuned]
     fsdp = world > 1 and (state > 0.7 * free if settings.fsdp is None else settings.fsdp)

@@ -13,7 +13,7 @@ from penjing.models.examples import Example
 from penjing.models.load import Tokenizer
 from penjing.models.names import format_1_fingerprint, model_fingerprint
 from penjing.train.job import GENERAL, Job, Run
-from penjing.train.mix import Mix, Mixer
+from penjing.train.mix import Mix, Mixer, Position
 from penjing.train.run import general_text, train_model
 from penjing.train.settings import TrainSettings, Tuned
 from penjing.train.shards import Shard
@@ -47,8 +47,7 @@ def pretrain_on(
     }
     if not held_out or not sum(windows.values()):
         raise InputError("There is too little text to train on and to hold some out. Give at least two records.")
-    had = _windows_seen(base, shards)
-    mixer = Mixer(mix, windows, steps * batch, settings.seed, had)
+    mixer = Mixer(mix, windows, steps * batch, settings.seed, _positions(base, shards))
 
     def batches(step: int) -> list[Example]:
         return [shards[name][window] for name, window in map(mixer.at, range(step * batch, (step + 1) * batch))]
@@ -66,7 +65,7 @@ def pretrain_on(
         held_out | ({GENERAL: general_text(tokenizer, context)} if base else {}),
         rate,
         muon=tuned == "full",
-        run=Run(setup, steps, format_1),
+        run=Run(setup, steps, format_1, extendable=len(mix.phase) == 1),
         embedding_boost=1 if base else 3,
     )
     if len(mix.phase) > 1:  # A phase may raise the loss on what it leaves out, by design.
@@ -80,7 +79,7 @@ def pretrain_on(
         figures[name] = {
             "tokens": len(shard.ids),
             "epochs": round(float(times.sum() / max(len(shard), 1)), 3),
-            "windows_seen": had.get(name, 0) + int(times.sum()),
+            "position": [*(start := mixer.starts[name])._replace(seen=start.seen + int(times.sum()))],
         }
         if name in held_out:
             losses = dict(history.curve(name))
@@ -99,11 +98,12 @@ def pretrain_on(
     return summary | {"context": context, "sources": figures, "trained_records": len(trained)}, trained
 
 
-def _windows_seen(base: str | None, shards: Mapping[str, Shard]) -> dict[str, int]:
-    """Of the sources that the base was pre-trained on too."""
+def _positions(base: str | None, shards: Mapping[str, Shard]) -> dict[str, Position]:
+    """Where the base stopped in each source that it was pre-trained on too, with the same windows."""
     summary = read_json(Path(base) / "summary.json") if base and read_manifest(Path(base)) else {}
     return {
-        name: found.get("windows_seen", 0)
+        name: Position(*found["position"])
         for name, found in summary.get("sources", {}).items()
-        if name in shards and found["tokens"] == len(shards[name].ids)
+        if name in shards and "position" in found
+        if (found["tokens"], summary["context"]) == (len(shards[name].ids), shards[name].context)
     }

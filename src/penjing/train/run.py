@@ -13,9 +13,12 @@ from penjing.models.adapters import check_foldable
 from penjing.models.architectures import count_parameters, new_model
 from penjing.models.examples import Example, encode_documents, windows
 from penjing.models.hardware import device
+from penjing.models.head import is_plain
 from penjing.models.load import Tokenizer, load_4_bit, load_model
+from penjing.models.losses import ROUND_TO
 from penjing.models.save import holds_model, other_model_error, save_model
-from penjing.train.checkpoint import remove_checkpoints
+from penjing.models.score import tokens_at_once
+from penjing.train.checkpoint import FINISHED, began_before_format_3, remove_checkpoints
 from penjing.train.job import History, Job
 from penjing.train.logs import check_services
 from penjing.train.loop import Loop
@@ -37,7 +40,7 @@ def train_model(
 ) -> tuple[dict[str, Any], History]:
     """Train from `base`, or from new weights, and save into `folder`. Returns the summary's common part."""
     check_services(settings)
-    done = folder / ".work" / "trained.json"
+    done = folder / FINISHED
     earlier: Any = read_json(done) if done.exists() and holds_model(folder) else {"run": ""}
     finished = None
     if job.run.is_named(earlier["run"]):
@@ -59,6 +62,9 @@ def train_model(
         check_foldable(base)
         model = (load_4_bit if tuned == "qlora" else load_model)(base, plan.dtype)
         saved = add_lora(model, base, settings)
+
+    if is_plain(model):
+        plan = plan._replace(micro_tokens=min(plan.micro_tokens, tokens_at_once(model)), round_to=ROUND_TO)
 
     def save(into: Path) -> None:
         weights = {name: whole(weight) for name, weight in saved.state_dict().items()} if plan.fsdp else None
@@ -93,7 +99,9 @@ def train_model(
     if history.loss_at(history.saved_step) > history.loss_at(0):
         say("The held-out loss is higher than before training. Try a lower train.learning_rate, or more data.")
     if rank() == 0:  # Whatever follows may yet be interrupted, and must not cost the training.
-        write_json(done, {"run": job.run.name, "summary": summary, **asdict(history)})
+        write_json(
+            done, {"run": job.run.name, "older": began_before_format_3(folder), "summary": summary, **asdict(history)}
+        )
         remove_checkpoints(folder)
     return summary, history
 

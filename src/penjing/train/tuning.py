@@ -14,7 +14,7 @@ from penjing.core.errors import InputError
 from penjing.core.progress import say
 from penjing.core.records import Line
 from penjing.core.settings import fingerprint
-from penjing.models.examples import Example, Pair, turn_thinking_off
+from penjing.models.examples import Example, Pair, set_thinking
 from penjing.models.load import context_length, load_config, load_tokenizer
 from penjing.models.names import format_1_fingerprint, model_fingerprint
 from penjing.train.checkpoint import began_before_format_3
@@ -54,8 +54,7 @@ def tune(
     """With `beta`, the records are preferences, and the method is DPO."""
     config, tokenizer, older = load_config(base), load_tokenizer(base), began_before_format_3(folder)
     thinks = any("<think>" in str(record) for source in sources for record in source.train)
-    if not thinks:
-        turn_thinking_off(tokenizer)
+    set_thinking(tokenizer, thinks)
     context = min(settings.context or 2048, context_length(config))
     opener = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     training, measuring = (Encoder(tokenizer, context, opener if older else None) for _ in range(2))

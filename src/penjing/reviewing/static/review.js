@@ -5,6 +5,7 @@ const token = new URLSearchParams(location.search).get("token");
 const $ = (id) => document.getElementById(id);
 const TIERS = ["SAFE", "CAUTION", "RESTRICT", "CRISIS"];
 const FILTERS = ["risk", "reason", "source"];
+const GROUP_RECORDS = 500; // As in actions.py.
 const SELDOM_USED = ["cleared", "disputed", "second", "disagreed"]; // These queues are shown only if they hold something.
 // The queue, the filters and the open record outlive a reload, and so do unsaved edits.
 const place = JSON.parse(sessionStorage.place ?? "{}");
@@ -148,7 +149,7 @@ function show(record) {
 }
 
 function groupButtons() {
-  const waiting = () => state.items.filter((item) => !item.decided).map((item) => item.id);
+  const waiting = () => state.items.filter((item) => !item.decided).map((item) => item.id).slice(0, GROUP_RECORDS);
   const buttons = ["approve", "reject"].map((action) => {
     const onclick = (event) => event.detail > 1 || queued(() => decide(action, { group: waiting() }))();
     return element("button", { id: `${action}All`, onclick }, filled(`${action}All`, { count: waiting().length }));
@@ -241,15 +242,16 @@ async function decide(action, extra = {}) {
   const mine = state.record.decision?.reviewer === reviewer && state.record;
   const undone = action === "undo" && (mine ? state.done.find((each) => each.id === mine.id) : state.done.at(-1));
   const { id, version } = (!mine && undone) || state.record;
+  const queue = inQueue() ? state.queue : "search";
   const seconds = (performance.now() - state.openedAt) / 1000;
-  const record = await api(`records/${id}`, { action, version, seconds, reviewer, second, group: undone?.group, ...extra });
+  const record = await api(`records/${id}`, { action, version, seconds, reviewer, second, queue, group: undone?.group, ...extra });
   state.done = [...state.done.filter((each) => each.id !== id), ...(record.decision && !second ? [record] : [])];
   if (!state.items.some((item) => item.id === id)) state.items.unshift({ id, text: record.original[0] });
   state.at = state.items.findIndex((item) => item.id === id);
   state.items[state.at].decided = Boolean(record.decision);
   for (const item of state.items) if (record.group.includes(item.id)) item.decided = action !== "undo";
   await drawOverview();
-  if (action === "edit") forget(id, extra.turn);
+  if (action === "edit") delete state.drafts[id];
   const waits = !second && ["edit", "undo", "tier"].includes(action);
   await (waits ? show(record) : openNext());
   const risky = record.verdict && record.verdict.tier !== "SAFE";
@@ -258,11 +260,6 @@ async function decide(action, extra = {}) {
   const left = extra.group?.filter((other) => other !== id && !record.group.includes(other)).length;
   const counts = [record.group.length && filled("alsoDecided", { count: record.group.length }), left && filled("leftWaiting", { count: left })];
   tell([`${word("saved")}: ${word(action)}`, word(`to_${record.route}`), ...counts, verdict, spans].filter(Boolean).join(" · "), risky);
-}
-
-function forget(id, turn) {
-  delete state.drafts[id]?.[turn];
-  if (!Object.keys(state.drafts[id] ?? {}).length) delete state.drafts[id];
 }
 
 function edit() {
@@ -279,11 +276,10 @@ function edit() {
     },
   }));
   const send = queued(async () => {
-    for (const [turn, text] of Object.entries(state.drafts[record.id] ?? {})) {
-      if (text === record.turns[turn]) forget(record.id, turn);
-      else await decide("edit", { turn: +turn, text });
-    }
-    show(state.record);
+    const edits = Object.entries(state.drafts[record.id] ?? {}).filter(([turn, text]) => text !== record.turns[turn]);
+    if (edits.length && state.record.id === record.id) return decide("edit", { edits: Object.fromEntries(edits) });
+    if (!edits.length) delete state.drafts[record.id];
+    return show(state.record);
   });
   const save = () => { // Keys pressed from now on wait their turn, and are not dropped.
     state.editing = false;
