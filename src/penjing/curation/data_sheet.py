@@ -28,8 +28,7 @@ _POLICY = {
 
 def write_data_sheet(folder: Path, summary: dict[str, Any], manifest: dict[str, Any]) -> None:
     opening = Words(
-        "Of {0:,} records, {train:,} are in train.jsonl and {valid:,} in valid.jsonl. {1:,} private details were "
-        "masked.",
+        "Of {0:,} records, {train:,} are in train.jsonl and {valid:,} in valid.jsonl. Private details masked: {1:,}.",
         "{0:,} 条记录中，{train:,} 条在 train.jsonl，{valid:,} 条在 valid.jsonl。已对 {1:,} 处隐私信息脱敏。",
     ).format(summary["records"], sum(summary["private"].values()), **summary["routes"])
     digest = Words("SHA-256 of train.jsonl: {}", "train.jsonl 的 SHA-256：{}").format(file_hash(folder / "train.jsonl"))
@@ -71,12 +70,13 @@ def _policy(summary: dict[str, Any], manifest: dict[str, Any]) -> Words:
     routes = [Words("{} → {}", "{} → {}").format(kind, named(settings["policy"][key])) for key, kind in _POLICY.items()]
     judge = Words("the offline reader", "离线判读器")
     if manifest.get("judge"):
-        judge = Words("the judge {model}, which read {asked:,} records", "评审模型 {model}（阅读了 {asked:,} 条）")
+        judge = Words("a judge ({model}), which read {asked:,} records", "评审模型 {model}（阅读了 {asked:,} 条）")
         judge = judge.format(**manifest["judge"])
     return Words(
         "The recipe is {}, and the verdicts are from {}. Emergencies wait for a person. Otherwise: {}. "
-        "The reader holds back an answer whose doubt is over {}.",
-        "所用配方为 {}，判断来自{}。急症一律交由人工决定。其余：{}。疑虑度超过 {} 的回答由判读器暂缓。",
+        "Where no judge decides, an answer is held back if the offline reader's doubt is over {}.",
+        "所用配方为 {}，判断来自{}。急症一律交由人工决定。其余：{}。未经评审模型判断的回答，判读器的疑虑度超过 {} "
+        "即暂缓。",
     ).format(recipe, judge, listed(routes), settings["risk"]["max_doubt"])
 
 

@@ -62,7 +62,10 @@ def _place(row: Row) -> str:
 
 
 def _text(turns: list[str], answer: int = 1) -> str:
-    return "\n→ ".join(map(clip, turns[answer - 1 : answer + 1], (120, 300)))
+    """The opening question, and one answer with what it answers."""
+    return "\n→ ".join(
+        clip(turns[n], 300 if n == answer else 120) for n in sorted({0, answer - 1, answer}) if n < len(turns)
+    )
 
 
 def _keeper(row: Row | None) -> str:

@@ -180,7 +180,7 @@ function drawReasons(record) {
 }
 
 // A learned verdict is stored in English, as "reads like … (92% likely)".
-const ruleName = (rule) => chinese ? rule.replace(/^reads like .*\((\d+)% likely\)$/, "判读器估计有 $1% 的可能") : rule;
+const ruleName = (rule) => rule === "the judge" ? word("byJudge") : chinese ? rule.replace(/^reads like .*\((\d+)% likely\)$/, "判读器估计有 $1% 的可能") : rule;
 const shortened = (text) => text.length > 60 ? `${text.slice(0, 60)}…` : text;
 
 function drawRecord(record) {
