@@ -90,6 +90,7 @@ def test_benchmark_scores_are_the_harness_s_own(family):
 def test_answers_of_unlike_lengths_are_those_of_generate(family, monkeypatch):
     monkeypatch.setattr("penjing.models.local.compute_dtype", lambda: torch.float32)
     monkeypatch.setattr(decode, "free_bytes", lambda: 250_000)  # Room for a few answers, so that prompts must wait.
+    monkeypatch.setattr(decode, "_PADDING_A_CALL", 4)
     local, reference, stops = LocalGenerator(family), load_model(family, torch.float32), list(range(0, 4096, 4))
     prompts = [
         encode_prompt(local.tokenizer, as_messages([f"Question {n}" * (1 + n % 3)], "Be brief.")) for n in range(7)

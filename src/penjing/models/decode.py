@@ -4,6 +4,7 @@ A finished answer gives its place to a waiting prompt, so no step is spent on pa
 own attention keep their own cache, and a batch then runs until its longest answer ends.
 """
 
+import sys
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,9 @@ from penjing.models.replies import Sampling
 from penjing.models.score import tokens_at_once
 
 Prompts = Sequence[Sequence[int]]
-REPETITION_PENALTY = 1.1
+_REPETITION_PENALTY = 1.1
+_PADDING_A_CALL = 300
+"""On a CPU, attending to so many tokens of padding takes about as long as one more call."""
 
 
 @torch.inference_mode()
@@ -57,7 +60,7 @@ def decode(
 def _next_tokens(logits: Tensor, texts: Prompts, sampling: Sampling, chance: torch.Generator) -> list[int]:
     used = torch.from_numpy(_padded(texts)).to(logits.device)
     scores = logits.gather(1, used)
-    logits.scatter_(1, used, torch.where(scores < 0, scores * REPETITION_PENALTY, scores / REPETITION_PENALTY))
+    logits.scatter_(1, used, torch.where(scores < 0, scores * _REPETITION_PENALTY, scores / _REPETITION_PENALTY))
     if not sampling.temperature:
         return logits.max(1).indices.tolist()
     probabilities, tokens = (logits / sampling.temperature).softmax(1).cpu().sort(descending=True)
@@ -106,21 +109,38 @@ class _OwnCache:
         self.rows = torch.arange(len(tokens), device=ids.device)
         hidden = torch.arange(max(self.lengths), device=ids.device) > self.positions[:, None, None, None]
         self.mask = self.stored.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        self.parts = _parts_of_like_length(self.lengths, _PADDING_A_CALL if ids.is_cpu else sys.maxsize)
         states, _ = run(self.model, ids[:, None], position_ids=self.positions[:, None], layout=self)
         return logits_of(self.model, states[:, 0])
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        keys, values = self.stored[: len(query), layer, :, :, : self.mask.shape[-1]].unbind(1)
+        keys, values = self.stored[:, layer].unbind(1)
         keys[self.rows, :, self.positions], values[self.rows, :, self.positions] = key[:, :, 0], value[:, :, 0]
         by_key_head = query.reshape(len(query), keys.shape[1], -1, query.shape[3])  # So no key need be copied.
-        output = functional.scaled_dot_product_attention(by_key_head, keys, values, self.mask, scale=scaling)
-        return output.reshape(len(query), 1, -1, query.shape[3])
+        outputs = [
+            functional.scaled_dot_product_attention(
+                by_key_head[rows], keys[rows, :, :end], values[rows, :, :end], self.mask[rows, ..., :end], scale=scaling
+            )
+            for rows, end in self.parts
+        ]
+        return torch.cat(outputs).reshape(len(query), 1, -1, query.shape[3])
 
     def replace_by_last(self, place: int) -> None:
         last, length = len(self.lengths) - 1, self.lengths[-1]
         self.stored[place, ..., :length, :] = self.stored[last, ..., :length, :]
         self.lengths[place] = length
         self.lengths.pop()
+
+
+def _parts_of_like_length(lengths: list[int], most_padding: int) -> list[tuple[slice, int]]:
+    """Runs of rows, each with its longest length, so that one long prompt does not pad all the others."""
+    parts, start, longest, tokens = [], 0, 0, 0
+    for row, length in enumerate(lengths):
+        if max(longest, length) * (row + 1 - start) - tokens - length > most_padding:
+            parts.append((slice(start, row), longest))
+            start, longest, tokens = row, 0, 0
+        longest, tokens = max(longest, length), tokens + length
+    return [*parts, (slice(start, len(lengths)), longest)]
 
 
 @dataclass
