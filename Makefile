@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# DATA and LABELS are folders of the public data and its labels, listed in docs/benchmarks.md.
+# DATA and LABELS are folders of the public data and its labels, listed in docs/data.md.
 decisions: install
 	$(BIN)/python benchmarks/decisions.py $(if $(wildcard $(DATA)),--data $(DATA)) $(if $(wildcard $(LABELS)),--labels $(LABELS))
 

@@ -3,7 +3,7 @@
     python benchmarks/decisions.py [CASES...] [--data DIR] [--labels DIR] [--show]
 
 Each CASES folder holds model-labelled pairs.jsonl and privacy.jsonl; by default those under cases/.
---labels adds the labelled consultations, and --data the other real records, both listed in docs/benchmarks.md.
+--labels adds the labelled consultations, and --data the other real records, both listed in docs/data.md.
 --show lists the misses.
 """
 

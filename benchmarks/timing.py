@@ -49,7 +49,7 @@ def main(jobs: Mapping[str, Callable[[Bench], Iterator[str]]], on_request: Seque
     parser.add_argument(
         "jobs", nargs="*", default=[job for job in jobs if job not in on_request], help=f"any of: {', '.join(jobs)}"
     )
-    parser.add_argument("--data", type=Path, required=True, help="the public data listed in docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, required=True, help="the public data listed in docs/data.md")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers/bin/python"))
     parser.add_argument("--work", type=Path, default=Path(".bench"))
     arguments = parser.parse_args()

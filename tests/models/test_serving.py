@@ -7,6 +7,7 @@ import penjing
 from penjing.core.records import as_messages
 from penjing.models.examples import encode_dialogues
 from penjing.models.local import LocalGenerator
+from penjing.models.replies import Reply
 from penjing.models.score import example_losses, local_scorer
 
 
@@ -40,6 +41,19 @@ def test_chat_answers_an_emergency_itself_and_streams_the_rest(tiny, command):
     done = command("chat", tiny, "--set", "max_tokens=8", input="我爸叫不醒了，没有呼吸\nHow do I sleep better?\n")
     assert done.returncode == 0, done.stderr
     assert "120" in done.stdout.splitlines()[0]
+
+
+def test_each_sentence_is_passed_on_as_soon_as_it_is_whole(monkeypatch):
+    conversation, pieces = (
+        penjing.chat(str),
+        ["Keep regular ", "hours. Take 10 mg of zolpidem ", "nightly. Avoid ", "coffee."],
+    )
+    left = iter(pieces)
+    monkeypatch.setattr("penjing.models.generate.FunctionGenerator.stream", lambda *_: map(Reply, left))
+    sentences = conversation.stream("How do I sleep better?")
+    assert (next(sentences).strip(), left.__length_hint__()) == ("Keep regular hours.", 2)
+    safe, referral = sentences
+    assert (safe.strip(), "zolpidem" in referral) == ("Avoid coffee.", False)
 
 
 @pytest.mark.parametrize("options", [("up", "down", "平"), ("the doctor said", "the doctor", "the nurse")])

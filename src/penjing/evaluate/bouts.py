@@ -157,8 +157,8 @@ def rank_all(judge: PrivateModel, dialogues: Mapping[str, list[list[str]]], rubr
         own = [number for number, (_, names) in enumerate(orders) if len(names) == count]
         replies = judge.answer([question(*orders[number]) for number in own], max_tokens, partial(ranked, count=count))
         for number, reply in zip(own, replies, strict=True):
-            names = dict(zip(ascii_uppercase, orders[number][1], strict=False))
-            places[number] = {names[letter]: place for letter, place in ranked(reply or "", count).items()}
+            name_of = dict(zip(ascii_uppercase, orders[number][1], strict=False))
+            places[number] = {name_of[letter]: place for letter, place in ranked(reply or "", count).items()}
 
     def winner(own: dict[str, int], a: str, b: str) -> str | None:
         return None if not own else "tie" if own[a] == own[b] else min(a, b, key=own.__getitem__)
