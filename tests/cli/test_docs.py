@@ -27,7 +27,7 @@ def test_the_documented_commands_run(write, samples, tiny, server, tmp_path, mon
     exam = "\n".join(f"Which of these numbers comes after {n}?,{n + 1},0,9,8,A" for n in range(5))
     days = [f"2024-03-{day:02}" for day in range(1, 29)]
     files = {
-        "dialogues.txt": samples[0].read_text()[:20000].rpartition("id=")[0],
+        "dialogues.txt": samples[0].read_text(),
         "survey.csv": "complaint,advice\nMy knee aches,Rest it for a while",
         "pages/a.html": f"<html><body><p>{prose[0]['text']}</p></body></html>",
         "corpus/prose-en.jsonl": [row for row in prose if row["language"] == "en"],
