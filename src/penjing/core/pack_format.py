@@ -13,9 +13,12 @@ class Private(Settings):
     cue: str
     """A cheap pattern that every message with this detail matches."""
     match: str
-    """Python's `re`, in ASCII mode. Only a group named `value` is masked, if there is one."""
+    """Python's `re`, in ASCII mode. Only a group named `value` is masked, if there is one: a match without it is
+    passed over."""
     check: Literal["luhn", "resident_id", "iban", "no_word"] | None = None
     """`no_word` passes what the word list `dictionary-en` lacks, and so may be a name."""
+    opens_with: str | None = None
+    """A word list. The detail must open with one of its words, in any letter case."""
     paths_only: bool = False
     """It applies only to the names of files and folders, which give no context."""
 

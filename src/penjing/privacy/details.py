@@ -25,7 +25,7 @@ _CHECKS = {
     # The check digit alone: stdnum's full test also refuses counties that have been renamed.
     "resident_id": lambda value: ric.calc_check_digit(number := ric.compact(value)) == number[-1],
 }
-_NO_PERSON = r"(?:'s)? (?:disease|syndrome|palsy|sign|test)|(?:(?<=Will)|(?<=May)) (?:you|I|it)\b"
+_NO_PERSON = r"(?:'s)? (?i:disease|syndrome|palsy|sign|test)|(?:(?<=Will)|(?<=May)) (?:you|I|it)\b"
 """What follows a word that only looks like a known name: "Parkinson disease", "Will you…"."""
 _MOST_REPEATED = 50
 _SHORT_REPLY_BYTES = 60
@@ -89,15 +89,23 @@ def _replies(texts: pl.Series, records: pl.Series, packs: Packs) -> dict[int, li
 def _cued(texts: pl.Series, packs: Packs, paths: bool = False) -> dict[int, list[Private]]:
     folded = fold(texts, keep_case=True)
     rules = [rule for rule in packs.private if paths or not rule.paths_only]
-    distinct = list({rule.cue for rule in rules})
-    searches = [pl.col("text").str.contains(packs.regex(cue)).alias(str(n)) for n, cue in enumerate(distinct)]
+    distinct = list({(rule.cue, rule.opens_with) for rule in rules})
+    searches = [_search(*cue, packs).alias(str(n)) for n, cue in enumerate(distinct)]
     found = folded.to_frame("text").select(searches)  # Side by side.
     cues = {cue: column.arg_true() for cue, column in zip(distinct, found, strict=True)}
     cued = defaultdict(list)
     for rule in rules:
-        for index in cues[rule.cue]:
+        for index in cues[rule.cue, rule.opens_with]:
             cued[index].append(rule)
     return cued
+
+
+def _search(cue: str, word_list: str | None, packs: Packs) -> pl.Expr:
+    cued = pl.col("text").str.contains(packs.regex(cue))
+    if word_list is None:
+        return cued
+    words = pl.col("text").str.to_lowercase().str.extract_all("[a-z]+")
+    return cued & words.list.eval(pl.element().is_in(list(_words(packs, word_list)))).list.any()
 
 
 def _mask(text: str, rules: list[Private], packs: Packs) -> _Masked:
@@ -142,6 +150,10 @@ def _matches(folded: str, rule: Private, packs: Packs) -> Iterator[tuple[int, in
     pattern = _compile(rule.match, packs)
     group = pattern.groupindex.get("value", 0)
     for found in pattern.finditer(folded):
+        if found[group] is None:
+            continue
+        if rule.opens_with and found[group].partition(" ")[0].lower() not in _words(packs, rule.opens_with):
+            continue
         if rule.check == "no_word":
             if end := _end_of_name(found[group], packs):
                 yield found.start(group), found.start(group) + end, rule.tag
@@ -151,7 +163,7 @@ def _matches(folded: str, rule: Private, packs: Packs) -> Iterator[tuple[int, in
 
 def _end_of_name(words: str, packs: Packs) -> int:
     """How far these words run before one of them is in the dictionary. Initials alone are no name."""
-    end, known = 0, _dictionary(packs)
+    end, known = 0, _words(packs, "dictionary-en", "medicines-en")
     for word in re.finditer(r"[^\W\d_]{3,}", words):
         if {word[0].lower(), word[0].lower().removesuffix("s")} & known:
             break
@@ -160,8 +172,8 @@ def _end_of_name(words: str, packs: Packs) -> int:
 
 
 @lru_cache(maxsize=8)
-def _dictionary(packs: Packs) -> set[str]:
-    return {word for line in packs.lines("dictionary-en", "medicines-en") for word in line}
+def _words(packs: Packs, *word_lists: str) -> set[str]:
+    return {word for line in packs.lines(*word_lists) for word in line}
 
 
 @lru_cache(maxsize=512)
