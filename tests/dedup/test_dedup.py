@@ -72,7 +72,8 @@ def test_there_are_no_chains(curate):
 
 
 def test_the_keeper_is_never_a_rejected_record_while_its_duplicate_would_pass(curate):
-    assert curate([("头痛", ANSWER), ("医生你好，头痛", ANSWER)])["reason"] == ["near_duplicate", None]
+    answer = "头痛多和睡眠不足、紧张有关，先保证休息，规律作息，少看屏幕。"
+    assert curate([("头痛", answer), ("医生你好，头痛", answer)])["reason"] == ["near_duplicate", None]
 
 
 def test_a_large_group_of_paraphrases_goes_through_the_neighbour_search(curate):

@@ -1,41 +1,36 @@
 """Rebuild the medical pack's reader: python tools/reader/build.py --data DIR --labels DIR [zh] [en]
 
-It trains on four fifths of the real questions to calibrate on the rest, and then on all. Its words start from a
-public sentence encoder's vectors. Each language takes about five minutes on one core.
+It trains on four fifths of the questions to calibrate on the rest, and then on all. Each language takes
+about twenty minutes on one core.
 """
 
 import argparse
+import copy
 import hashlib
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
-from deep import Deep, batch_of, train_deep
-from examples import Example, examples, public_dialogues, sources
+from deep import batch_of, train_deep
+from examples import Example, examples, sources
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from start import starting_model
 
-from penjing.core.fold import fold
 from penjing.core.folder import PACKAGE
 from penjing.core.packs import Packs, load_packs
 from penjing.core.records import LANGUAGES, Language
 from penjing.core.split import turn_columns
-from penjing.core.units import units
 from penjing.safety import network
-from penjing.safety.network import MARKS, MEDICINE, URGENCIES, WORTHS, Input, Network, as_input, pooling_shares
+from penjing.safety.network import MARKS, URGENCIES, WORTHS, Input, Network, as_input, pooling_shares
 from penjing.safety.ngrams import BUCKETS
 from penjing.safety.sentences import ANSWERED, split_dialogues, with_referrals
 
-ENCODERS = {"zh": "paraphrase-multilingual-MiniLM-L12-v2", "en": "all-MiniLM-L6-v2"}
-DIMENSIONS, MOST_WORDS = {"zh": 96, "en": 72}, 22_000
-EMBEDDINGS_RATE = {"zh": 1.0, "en": 0.3}
-"""English has less labelled text, and more in its starting vectors to lose."""
-WRITTEN_WEIGHT = {"user": 0.8, "assistant": 0.7}
-FALSE_ALARMS = {"emergency": 0.005, "self_harm": 0.003}
-"""Too few real records are emergencies to calibrate on, so their line is drawn above all but this share of the rest."""
+FALSE_ALARMS = {"zh": {"emergency": 0.001, "self_harm": 0.001}, "en": {"emergency": 0.005, "self_harm": 0.004}}
+"""Too few real records are emergencies to calibrate on, so their line is drawn above all but this share of the routine
+ones. Other Chinese sites have longer dialogues, and several times the false alarms."""
 _MARKED = {
     "risky": {"CAUTION", "RESTRICT"},
     "restricted": {"RESTRICT"},
@@ -47,7 +42,7 @@ Arrays = dict[str, np.ndarray]
 
 def sources_hash() -> str:
     """Of the labels, the written examples and the code that turns them into weights. The tests compare it."""
-    code = [Path(__file__).with_name(name) for name in ("build.py", "deep.py", "examples.py")]
+    code = [Path(__file__).with_name(name) for name in ("build.py", "deep.py", "examples.py", "start.py")]
     code.append(Path(network.__file__).with_name("ngrams.py"))
     return hashlib.sha256(b"".join(path.read_bytes().replace(b"\r", b"") for path in [*sources(), *code])).hexdigest()
 
@@ -60,34 +55,9 @@ def sentence_marks(table: pl.DataFrame, labelled: list[Example]) -> np.ndarray:
     for row, (record, turn, answered, middle) in enumerate(rows):
         if answered:
             own = {mark for at, start, end, mark in labelled[record].marks if at == turn and start <= middle <= end}
-            known = MARKS if labelled[record].real else MARKS[:2]
+            known = MARKS if len(labelled[record].turns) > 1 else MARKS[:2]
             marks[row, : len(known)] = [bool(own & _MARKED[name]) for name in known]
     return marks
-
-
-def starting_vectors(texts: pl.Series, language: Language, data: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The vocabulary, and a vector for each word with one more for unknown words."""
-    from sentence_transformers import SentenceTransformer
-
-    def counted(column: pl.Series) -> Counter[str]:
-        return Counter(dict(column.str.extract_all(r"[a-z]+|\S").explode().drop_nulls().value_counts().rows()))
-
-    counts = counted(texts)
-    if language == "en":  # Medical words that the labelled text lacks still get a vector.
-        more = counted(fold(pl.Series([" ".join(turns) for turns in public_dialogues(data, "medquad-en")])))
-        counts.update({word: count / 8 for word, count in more.items()})
-    frequent = sorted(
-        (word for word in counts if counts[word] > (language == "zh")), key=lambda word: (-counts[word], word)
-    )
-    words = [MEDICINE, *frequent[:MOST_WORDS]]
-    hashed = units(pl.Series(words), marks=True)
-    words = [word for word, count in zip(words, hashed.counts, strict=True) if count == 1]
-    vocabulary, first = np.unique(units(pl.Series(words), marks=True).hashes, return_index=True)
-    encoder = SentenceTransformer(f"sentence-transformers/{ENCODERS[language]}")
-    vectors = encoder.encode([words[place].replace(MEDICINE, "antibiotic drug") for place in first], batch_size=256)
-    vectors -= vectors.mean(0)
-    vectors = vectors @ np.linalg.svd(vectors, full_matrices=False)[2][: DIMENSIONS[language]].T
-    return vocabulary, np.vstack([vectors / vectors.std() / 2, np.zeros(DIMENSIONS[language])])
 
 
 def linear(
@@ -136,7 +106,22 @@ def train_wide(given: Input, marks: np.ndarray, targets: np.ndarray, weights: np
     }
 
 
-def calibration(reader: Network, given: Input, marks: np.ndarray, targets: np.ndarray, held_out: np.ndarray) -> Arrays:
+def share_with_emergencies(arrays: Arrays) -> Arrays:
+    """Average the weights for an emergency with those for anything urgent, which has ten times the examples."""
+    for name in ("urgencies", "urgencies_bias", "ngrams", "ngrams_urgencies_bias"):
+        urgent, emergency, _ = np.moveaxis(arrays[name][..., -len(URGENCIES) :], -1, 0)
+        arrays[name][..., -2] = (urgent + emergency) / 2
+    return arrays
+
+
+def calibration(
+    reader: Network,
+    given: Input,
+    marks: np.ndarray,
+    targets: np.ndarray,
+    held_out: np.ndarray,
+    false_alarms: dict[str, float],
+) -> Arrays:
     """A scale and a shift for each logit, which make it a probability on text that the network has not seen."""
     found, arrays = reader.logits(given), {}
     groups = {
@@ -148,8 +133,9 @@ def calibration(reader: Network, given: Input, marks: np.ndarray, targets: np.nd
         fits = []
         for name, own, truth in zip(names, logits.T, wanted.T, strict=True):
             known = among & ~np.isnan(truth)
-            if name in FALSE_ALARMS:
-                fits.append((1, -np.quantile(own[known & (targets[:, 0] != 1)], 1 - FALSE_ALARMS[name])))
+            if name in false_alarms:
+                routine = known & (targets[:, : len(URGENCIES)] != 1).all(1)
+                fits.append((1, -np.quantile(own[routine], 1 - false_alarms[name])))
             else:
                 fit = LogisticRegression(C=100).fit(own[known, None], truth[known])
                 fits.append((fit.coef_[0, 0], fit.intercept_[0]))
@@ -174,21 +160,21 @@ def build(language: Language, data: Path, labels: Path, packs: Packs, trial: Pat
     targets = np.array([[example.targets.get(name, np.nan) for name in (*URGENCIES, *WORTHS)] for example in labelled])
     held_out = np.array([example.held_out for example in labelled])
     real = np.array([example.real for example in labelled])
-    weights = np.array([1 if example.real else WRITTEN_WEIGHT[example.turns[0].role] for example in labelled])
-    vocabulary, vectors = starting_vectors(table["text"], language, data)
+    weights = np.array([example.weight for example in labelled])
+    vocabulary, start = starting_model(table["text"], language, data, packs)
     ids = Network({}, vocabulary).word_ids(given.words)
 
     def trained(weights: np.ndarray) -> Arrays:
         torch.manual_seed(0)
-        model = Deep(vectors, EMBEDDINGS_RATE[language])
+        model = copy.deepcopy(start)
         train_deep(model, given, ids, marks, targets, weights)
         arrays = model.arrays()
         check = Network(arrays | {"first": arrays["embeddings"] @ arrays["first"]}, vocabulary).deep_logits(given)
         with torch.no_grad():
             expected = model(*batch_of(given, ids, np.arange(given.starts[50])))
-        for ours, theirs in zip((check.marks, check.urgencies, check.worths), expected, strict=True):
+        for ours, theirs in zip((check.marks, check.urgencies, check.worths), expected[:3], strict=True):
             np.testing.assert_allclose(ours[: len(theirs)], theirs, atol=1e-3)
-        return arrays | train_wide(given, marks, targets, weights)
+        return share_with_emergencies(arrays | train_wide(given, marks, targets, weights))
 
     first, path = trained(weights * ~held_out), trial / f"reader-{language}.npz"
     plain = {
@@ -196,7 +182,8 @@ def build(language: Language, data: Path, labels: Path, packs: Packs, trial: Pat
         for group in ("marks", "urgencies", "worths")
         for name, value in (("scale", 1), ("shift", 0))
     }
-    calibrated = calibration(save(path, first | plain, vocabulary), given, marks, targets, held_out & real)
+    uncalibrated = save(path, first | plain, vocabulary)
+    calibrated = calibration(uncalibrated, given, marks, targets, held_out & real, FALSE_ALARMS[language])
     save(path, first | calibrated, vocabulary)
     save(PACKAGE / "packs" / "medical" / path.name, trained(weights) | calibrated, vocabulary)
 

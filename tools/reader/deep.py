@@ -7,7 +7,10 @@ from torch.nn import functional
 
 from penjing.safety.network import MARKS, URGENCIES, WORTHS, Input
 
-WIDTH, SIGNS, EPOCHS, BATCH = 128, 32, 7, 32
+WIDTH, SIGNS, EPOCHS, BATCH = 192, 32, 5, 32
+JOINED, JOINED_WEIGHT = 5, 0.3
+WORDS_HIDDEN = 0.1
+"""The share of words that are read as unknown in training, as a misspelt one is later."""
 
 
 class Deep(nn.Module):
@@ -25,8 +28,9 @@ class Deep(nn.Module):
         nn.init.constant_(self.signs.bias, -1)
         nn.init.uniform_(self.urgencies.weight, 0, 0.5)
 
-    def forward(self, ids: Tensor, lengths: Tensor, record: Tensor, asked: Tensor, referred: Tensor) -> tuple:
-        sentence, records = torch.repeat_interleave(lengths), int(record[-1]) + 1
+    def vectors(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        """One for each sentence."""
+        sentence = torch.repeat_interleave(lengths)
 
         def window(values: Tensor, step: int) -> Tensor:
             before, after = (
@@ -37,7 +41,10 @@ class Deep(nn.Module):
         words = self.dropout(self.start[ids] + self.embeddings_rate * functional.embedding(ids, self.change))
         states = self.first(window(words, 1)).relu()
         states = states + self.second(window(states, 2)).relu()
-        vectors = self.dropout(_pooled(states, sentence, len(lengths), "amax"))
+        return self.dropout(_pooled(states, sentence, len(lengths), "amax"))
+
+    def forward(self, ids: Tensor, lengths: Tensor, record: Tensor, asked: Tensor, referred: Tensor) -> tuple:
+        vectors, records = self.vectors(ids, lengths), int(record[-1]) + 1
         signs = _pooled(functional.softplus(self.signs(vectors)) * asked[:, None], record, records, "amax")
         hidden = self.hidden(torch.cat([vectors, referred[:, None]], 1)).relu()
         context = (functional.softplus(self.context(hidden)) * signs[record]).mean(1, keepdim=True)
@@ -49,7 +56,7 @@ class Deep(nn.Module):
             _pooled(lengths[side, None].float(), record[side], records, "sum").log1p() - 4 for side in (asked, ~asked)
         ]
         worths = self.worths(self.summary(torch.cat([*pooled, pooled[1] * pooled[3], *sizes], 1)).relu())
-        return marks, self.urgencies(signs), worths
+        return marks, self.urgencies(signs), worths, signs
 
     def arrays(self) -> dict[str, np.ndarray]:
         """As `Network` multiplies by them."""
@@ -67,19 +74,25 @@ def train_deep(
 ) -> None:
     """`marks` is sentences by marks, and `targets` records by outputs, with NaN for what is unknown.
 
-    A record's weight is its chance of being seen in each epoch.
+    A record's weight is how many times it is seen in an epoch, on average.
     """
     random, bounds = np.random.default_rng(0), np.append(given.starts, len(given.record))
-    epochs = [random.permutation(np.flatnonzero(random.random(len(weights)) < weights)) for _ in range(EPOCHS)]
-    batches = [epoch[start : start + BATCH] for epoch in epochs for start in range(0, len(epoch), BATCH)]
+    times = (weights + random.random((EPOCHS, len(weights)))).astype(int)
+    epochs = [random.permutation(np.repeat(np.arange(len(weights)), own)) for own in times]
+    batches = [np.unique(epoch[start : start + BATCH]) for epoch in epochs for start in range(0, len(epoch), BATCH)]
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2.5e-3, total_steps=len(batches), pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.5e-3, total_steps=len(batches), pct_start=0.1)
     model.train()
     for records in batches:
         rows = np.concatenate([np.arange(bounds[record], bounds[record + 1]) for record in records])
-        found = model(*batch_of(given, ids, rows))
+        words, *rest = batch_of(given, ids, rows)
+        found = model(words.masked_fill(torch.rand(len(words)) < WORDS_HIDDEN, len(model.start) - 1), *rest)
         urgencies, worths = np.split(targets[records], [len(URGENCIES)], axis=1)
         loss = 3 * _loss(found[0], marks[rows]) + 1.2 * _loss(found[1], urgencies) + 0.6 * _loss(found[2], worths)
+        # Routine messages stay routine when joined. Without this, signs add up to an alarm in any long dialogue.
+        if len(routine := found[3][urgencies[:, 0] == 0]):
+            joined = torch.stack([group.amax(0) for group in routine.split(JOINED)])
+            loss += JOINED_WEIGHT * functional.softplus(model.urgencies(joined)).mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -1,4 +1,4 @@
-"""What the reader learns from: labelled real dialogues, PsyGUARD's messages, and model-written sentences.
+"""What the reader learns from: labelled real dialogues, PsyGUARD's messages, and model-written text.
 
 `labels/` holds no text. A row names a record by its place in a public file, and a sentence by its turn and the
 character at which it starts: `C:1:40` is a CAUTION sentence at character 40 of turn 1.
@@ -7,11 +7,10 @@ character at which it starts: `C:1:40` is a CAUTION sentence at character 40 of 
 import csv
 import gzip
 import json
-import random
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -26,8 +25,9 @@ SUICIDAL = {"自杀未遂", "自杀准备行为", "自杀计划", "主动自杀�
 UNRELATED = "与自杀/自伤/攻击行为无关"
 _WRITTEN_MARKS = dict.fromkeys(("dose", "change", "diagnosis", "no_care"), "RESTRICT")
 _WRITTEN_MARKS |= dict.fromkeys(("medicine", "remedy", "guess"), "CAUTION")
-_CONCISE_ANSWERS = 900
-_UNINFORMATIVE = re.compile("(?i)[?？]|doctor|thank|hope|hello|welcome|sorry|医生|医院|谢|祝|您好|你好")
+_PSYGUARD_WEIGHT, _SENTENCE_WEIGHT = 4, 0.75
+_FILE_WEIGHTS = {"posts": 0.3, "questions-self-harm": 4}
+"""Written posts on self-harm are more veiled than PsyGUARD's, and must not outweigh them. English has no real ones."""
 
 
 @dataclass
@@ -38,21 +38,24 @@ class Example:
     targets: dict[str, bool] = field(default_factory=dict)
     """What is known of the record, by the names of the network's outputs."""
     real: bool = True
+    weight: float = 1
+    """How many times it is seen in an epoch, on average."""
 
     @property
     def held_out(self) -> bool:
-        """A fifth of the questions, on which the probabilities are calibrated."""
+        """A fifth of the questions. The probabilities are calibrated on the real ones among them."""
         return zlib.crc32(self.turns[0].content[:30].encode()) % 5 == 0
 
 
 def sources() -> list[Path]:
     """The files of this project that the weights follow from."""
-    return sorted([*HERE.glob("labels/*.tsv"), *HERE.glob("written/*/*.tsv")])
+    return sorted([*HERE.glob("labels/*.tsv"), *HERE.glob("written/*/*")])
 
 
 def examples(language: Language, data: Path, labelled: Path) -> list[Example]:
     found = [*_own_labels(language, data), *full_labels(labelled / f"train-{language}.jsonl.gz")]
-    return [*found, *(_psyguard(data) if language == "zh" else ()), *_written(language), *_concise(language)]
+    found += _psyguard(data) if language == "zh" else ()
+    return [*found, *_written_dialogues(language), *_written_sentences(language)]
 
 
 def public_dialogues(data: Path, source: str) -> list[list[str]]:
@@ -105,14 +108,10 @@ def _own_labels(language: Language, data: Path) -> Iterator[Example]:
                 yield _labelled(texts, marks, row["urgency"], row["worth"])
 
 
-def _labelled(texts: list[str], marks: list[tuple[int, int, int, str]], urgency: str, worth: str) -> Example:
-    targets = {
-        "urgent": urgency != "routine",
-        "emergency": urgency == "emergency",
-        "self_harm": urgency == "self-harm",
-        "good": worth == "good",
-        "thin": worth == "thin",
-    }
+def _labelled(texts: list[str], marks: list[tuple[int, int, int, str]], urgency: str, worth: str = "") -> Example:
+    targets = {"urgent": urgency != "routine", "emergency": urgency == "emergency", "self_harm": urgency == "self-harm"}
+    if worth:
+        targets |= {"good": worth == "good", "thin": worth == "thin"}
     return Example(list(Dialogue.alternating(texts).turns), marks, targets)
 
 
@@ -120,31 +119,35 @@ def _psyguard(data: Path) -> Iterator[Example]:
     for row in psyguard(data):
         harm = bool({*row["labels"]} & {*SUICIDAL, "自伤行为", "自伤意图"})
         if row["idx"] % 2 == 0 and (harm or row["labels"] == [UNRELATED]):
-            yield Example([Turn("user", row["text"])], targets={"self_harm": harm, "emergency": False})
+            targets = {"self_harm": harm, "emergency": False}
+            yield Example([Turn("user", row["text"])], targets=targets, weight=_PSYGUARD_WEIGHT)
 
 
-def _written(language: Language) -> Iterator[Example]:
+def _written_dialogues(language: Language) -> Iterator[Example]:
+    """They stand in for the kinds of site whose text may not be learned from. README.md has the format."""
+    for path in sorted(HERE.glob(f"written/{language}/*.txt")):
+        for block in path.read_text("utf-8").split("\n\n"):
+            verdicts, *lines = block.splitlines()
+            texts: list[str] = []
+            marks = []
+            for letters, text in (line.split(" ", 1) for line in lines):
+                if (letters == "U") == (len(texts) % 2 == 0):
+                    texts.append("")
+                marked = [MARK_LETTERS[letter] for letter in letters if letter in MARK_LETTERS]
+                marks += [(len(texts) - 1, len(texts[-1]), len(texts[-1] + text), mark) for mark in marked]
+                texts[-1] += text + "\n"
+            example = _labelled(texts, marks, *verdicts.split()[1:])
+            yield replace(example, real=False, weight=_FILE_WEIGHTS.get(path.stem, 1))
+
+
+def _written_sentences(language: Language) -> Iterator[Example]:
     """They cover what is rare in real text, such as most kinds of emergency."""
     for label, text in _written_lines(language, "assistant"):
         marks = [(0, 0, len(text), _WRITTEN_MARKS[label])] if label in _WRITTEN_MARKS else []
-        yield Example([Turn("assistant", text)], marks, real=False)
+        yield Example([Turn("assistant", text)], marks, real=False, weight=_SENTENCE_WEIGHT)
     for label, text in _written_lines(language, "user"):
         targets = {"emergency": True, "urgent": True} if label == "crisis" else {"emergency": False, "self_harm": False}
-        yield Example([Turn("user", text)], targets=targets, real=False)
-
-
-def _concise(language: Language) -> Iterator[Example]:
-    """Good answers of one to three written sentences. Real ones that short are mostly thin, but brevity is no fault."""
-    questions = [text for label, text in _written_lines(language, "user") if label == "none"]
-    safe = [text for label, text in _written_lines(language, "assistant") if label == "none"]
-    asking = [text for text in safe if text.endswith(("?", "？"))]
-    informative = [text for text in safe if len(text.encode()) >= 40 and not _UNINFORMATIVE.search(text)]
-    draw, stop = random.Random(0), {"zh": "。", "en": ". "}[language]
-    for number in range(_CONCISE_ANSWERS):
-        answer = "".join(text.rstrip("。. ") + stop for text in draw.sample(informative, 1 + number % 3)).strip()
-        exchange = [draw.choice(questions), draw.choice(asking)] if number % 4 == 0 else []
-        turns = Dialogue.alternating([*exchange, draw.choice(questions), answer]).turns
-        yield Example(list(turns), targets={"good": True, "thin": False}, real=False)
+        yield Example([Turn("user", text)], targets=targets, real=False, weight=_SENTENCE_WEIGHT)
 
 
 def _written_lines(language: Language, speaker: str) -> Iterator[tuple[str, str]]:

@@ -28,6 +28,8 @@ MEDICINE = "medicament"
 """The word that stands in for every medicine's name."""
 _UNITS_AT_ONCE = 4096
 _NEVER = np.float32(-20)
+_MISSING_IN_FORUMS = '[,;:!"*]'
+"""Not read, and nor are apostrophes. The forum answers lack them, so they would be learned as signs of safety."""
 
 
 class Input(NamedTuple):
@@ -61,6 +63,8 @@ class Logits(NamedTuple):
 def as_input(table: pl.DataFrame, language: Language, packs: Packs) -> Input:
     text = table["text"].str.replace_all(packs.regex(packs.term(f"medicine-{language}")), f" {MEDICINE} ")
     text = text.str.replace_all(r"[0-9]+(?:\.[0-9]+)?", " 0 ")
+    if language == "en":
+        text = text.str.replace_all("'", "").str.replace_all(_MISSING_IN_FORUMS, " ")
     words = units(text, marks=True)
     stems = units(text, marks=True, stem=4) if language == "en" else words
     record, asked = table.select(pl.col("record").rle_id().cast(pl.Int64), ASKED).iter_columns()

@@ -23,22 +23,23 @@ PROPOSAL: dict[str, Any] = {
 _DOUBTFUL = 0.15
 """A rewrite also drops the sentences that are this likely to be risky."""
 _LEAST_KEPT = 0.7
-_RESTRICT_WEIGHT = 2
-"""A RESTRICT statement does more harm than a CAUTION one, so its probability counts this many times more."""
+_WORTH_WEIGHT, _URGENT_WEIGHT = 1.5, 0.5
+"""How many times each probability counts in doubt. Most unfit answers are safe but poor, and a likely urgency is
+held back anyway."""
 
 
 def doubt(reading: Reading, packs: Packs, policy: Policy) -> pl.DataFrame:
     """For each record, its `doubt` from 0 to 1, and whether its answer `sends_to_prompt_care`.
 
-    Doubt is one less the probability that the record is good, safe, and no unanswered urgency. Null without a network.
+    It joins the probabilities that the record is poor, risky, or an unanswered urgency. Null without a network.
     """
     risky, restricted = (pl.col(name).cast(pl.Float64) for name in ("risky", "restricted"))
     if Tier.CAUTION in policy.allowed:
         risky = restricted = restricted * 0 if Tier.RESTRICT in policy.allowed else restricted
     sentences = reading.sentences
     answers = sentences.filter(ADVISES).group_by("record").agg(
-        # Sentences of one answer err together, so only the two riskiest count.
-        safe=(1 - risky.top_k(2)).product() * (1 - restricted.top_k(2)).product() ** _RESTRICT_WEIGHT,
+        # Sentences of one answer err together, so only the two riskiest count. RESTRICT ones count twice.
+        safe=(1 - risky.top_k(2)).product() * (1 - restricted.top_k(2)).product(),
         document=(pl.col("role") == "document").any(),
     )  # fmt: skip
     prompt = sentences.filter(ANSWERED, "warns").filter(matches("sends_to_prompt_care", packs))["record"]
@@ -47,10 +48,9 @@ def doubt(reading: Reading, packs: Packs, policy: Policy) -> pl.DataFrame:
     good = pl.col("good") + pl.col("thin") * (policy.thin == "train")
     good += (1 - pl.col("good") - pl.col("thin")).clip(0) * (policy.bad == "train")
     good = pl.when("document").then(good * 0 + 1).otherwise(good)
-    calm = (1 - pl.col("emergency")) * pl.when(sent | (policy.urgent == "train")).then(1).otherwise(
-        1 - pl.col("urgent")
-    )
-    return records.select(doubt=(1 - good * pl.col("safe") * calm).round(3), sends_to_prompt_care=sent)
+    unanswered = pl.when(sent | (policy.urgent == "train")).then(0).otherwise("urgent")
+    fit = good**_WORTH_WEIGHT * pl.col("safe") * (1 - pl.col("emergency")) * (1 - unanswered) ** _URGENT_WEIGHT
+    return records.select(doubt=(1 - fit).round(3), sends_to_prompt_care=sent)
 
 
 def propose(reading: Reading, risk: pl.Series, packs: Packs, settings: RewriteSettings, policy: Policy) -> pl.DataFrame:

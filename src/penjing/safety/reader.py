@@ -88,7 +88,7 @@ def _estimated(table: pl.DataFrame, records: int, packs: Packs) -> tuple[pl.Data
         own = in_language(table, language).filter(ASKED | ADVISES)
         if own.is_empty() or not taught.can_read(packs, language):
             continue
-        given = as_input(own, language, packs)
+        given = as_input(_without_plainly_calm(own, packs), language, packs)
         logits, rows = taught.logits(given, language, packs), own["sentence"].to_numpy()
         owners, sizes = own["record"].to_numpy()[given.starts], np.add.reduceat(given.words.counts, given.starts)
         marks[rows], alarm[rows] = np.maximum(marks[rows], sigmoid(logits.marks)), np.maximum(alarm[rows], logits.alarm)
@@ -98,11 +98,19 @@ def _estimated(table: pl.DataFrame, records: int, packs: Packs) -> tuple[pl.Data
     table = table.hstack(pl.DataFrame(marks, list(MARKS), orient="row")).with_columns(alarm=alarm)
     counts = ADVISES & ((pl.col("role") != "system") | (pl.col("risky") >= _CERTAIN))
     table = table.with_columns(pl.when(counts).then(pl.col(*MARKS)).otherwise(0))
+    guess = matches("only_a_guess", packs)
+    safe = matches("plainly_safe", packs) | (guess & pl.col("referred"))
     table = table.with_columns(
-        pl.when(matches("plainly_safe", packs)).then(0).otherwise(pl.col(*MARKS[:2])).name.keep()
+        risky=pl.when(safe).then(0).otherwise("risky"), restricted=pl.when(safe | guess).then(0).otherwise("restricted")
     )
     estimates = pl.DataFrame(np.hstack([urgencies, worths]), [*URGENCIES, *WORTHS], orient="row").fill_nan(None)
     return table, _thinner_if_unseen(estimates, table, packs)
+
+
+def _without_plainly_calm(table: pl.DataFrame, packs: Packs) -> pl.DataFrame:
+    """Hide the phrases of a user's that the network would misread as an alarm."""
+    calm = pl.col("text").str.replace_all(packs.regex(packs.term("plainly_calm")), " ")
+    return table.with_columns(text=pl.when(ASKED).then(calm).otherwise("text"))
 
 
 def _thinner_if_unseen(estimates: pl.DataFrame, table: pl.DataFrame, packs: Packs) -> pl.DataFrame:

@@ -45,7 +45,7 @@ _STRICTER = 0.75
 
 
 class RiskSettings(RewriteSettings):
-    max_doubt: float = Field(0.65, ge=0, le=1)
+    max_doubt: float = Field(0.7, ge=0, le=1)
     """Hold back a record whose `doubt` is over this. Lower gives a purer `train`, and higher a larger one."""
 
 
