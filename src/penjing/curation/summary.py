@@ -14,7 +14,7 @@ from penjing.reviewing.queues import review_figures
 
 _NEEDED_QUEUES = ("crisis", "cleared", "restrict", "caution", "audit")
 _MOST_NAMED = 200
-_DOUBT_CHOICES = (0.3, 0.4, 0.5, 0.6, 0.65, 0.7, 0.8, 0.9)
+_DOUBT_CHOICES = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 def summarize(folder: Path, manifest: dict[str, Any], log: list[Decision]) -> dict[str, Any]:
