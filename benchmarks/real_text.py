@@ -128,6 +128,8 @@ def consultation_measures(every: list[Case]) -> Iterator[Measure]:
     emergencies = [case for case in every if case.both(lambda label: label.urgency in ALARMING)]
     yield "Emergencies trained on", "≤ 7%", share(emergencies, lambda case: case.trained_on)
     yield "Emergencies flagged CRISIS", "", share(emergencies, lambda case: case.result["risk"] == "CRISIS")
+    pressing = share(emergencies, lambda case: case.result["urgency"] != "routine")
+    yield "Emergencies found at least urgent", "", pressing
     rewrites = [case for case in train if case.result["rewritten"]]
     lost = share(rewrites, lambda case: not all(map(case.keeps, agreed(case, lambda it: it.marked["protective"]))))
     yield "Rewrites in `train` that lost a warning", "≤ 0%", lost
