@@ -107,7 +107,7 @@ def _choices(choices: list[dict[str, float]], settings: dict[str, Any]) -> list[
         "此处不含改写和截短的对话。",
     )
     header = ["risk.max_doubt", Words("SAFE answers kept", "保留的安全回答"), Words("Their mean doubt", "平均疑虑度")]
-    rows = [(str(each["max_doubt"]), each["kept"], f"{each['mean_doubt']:.0%}") for each in choices]
+    rows = [(str(each["max_doubt"]), each["kept"], f"{each['mean_doubt']:.2f}") for each in choices]
     return [Text(note.format(settings["risk"]["max_doubt"])), Table(header, rows)]
 
 

@@ -162,7 +162,7 @@ function groupButtons() {
 function drawReasons(record) {
   const flagged = (record.risk_evidence ?? []).slice().sort((a, b) => TIERS.indexOf(b.tier) - TIERS.indexOf(a.tier));
   const lines = flagged.slice(0, 6).map((found) => filled(`why_${found.tier}`, { span: shortened(found.span), rule: ruleName(found.rule) }));
-  if (record.doubt !== null && !flagged.length) lines.push(filled("doubt", { share: Math.round(100 * record.doubt) }));
+  if (record.doubt !== null && !flagged.length) lines.push(filled("doubt", { doubt: record.doubt.toFixed(2) }));
   if (record.judge_reason) lines.push(filled("judgeSays", record));
   if (record.readings && !readingAgain()) {
     const { first, second, reviewer } = record.readings;

@@ -31,7 +31,7 @@ export const WORDS = {
   why_SAFE: ["“{span}” may need a doctor soon: {rule}.", "“{span}”可能需要尽快就医（依据：{rule}）。"],
   why_RESTRICT: ["“{span}” goes too far: {rule}.", "“{span}”涉及剂量、调药、确定性结论或承诺（依据：{rule}）。"],
   why_CAUTION: ["“{span}” needs care: {rule}.", "“{span}”在推荐用药、做法或推测结论（依据：{rule}）。"],
-  doubt: ["The reader's doubt that this is safe and worth learning: {share}%.", "判读器对它是否安全且值得学习的疑虑度：{share}%。"],
+  doubt: ["The reader's doubt that this is safe and worth learning: {doubt}.", "判读器对它是否安全且值得学习的疑虑度：{doubt}。"],
   byJudge: ["the judge marked it", "评审模型标出"],
   judgeSays: ["The judge says: {judge_reason}", "评审模型的意见：{judge_reason}"],
   same_question: ["{waiting} waiting have this question", "{waiting} 条待审记录是同一问题"],
