@@ -31,6 +31,8 @@ def test_run_curates_tunes_and_compares(command, samples, tiny, opened, tmp_path
         "dedup.semantic=false",
         "--set",
         "probes=4",
+        "--set",
+        "output.valid_share=0.25",  # Enough held-out records for the interval to show a gain.
         "--json",
     )
     assert done.returncode == 0, done.stderr

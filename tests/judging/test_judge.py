@@ -182,10 +182,12 @@ def test_batch_files_give_what_a_server_gives(judged, script, server, tmp_path):
 
 
 def test_the_clinician_policy_keeps_doses_and_tells_the_truth(curate):
-    curated = curate([DOSE, ALARM], policy="clinician", settings={"output.valid_share": 0})
+    dose = "It comes from tight neck and scalp muscles, and rest helps. Take paracetamol 500 mg every six hours."
+    records = [("How do I treat a tension headache?", dose), ALARM]
+    curated = curate(records, policy="clinician", settings={"output.valid_share": 0})
     assert (curated["risk"], curated["route"]) == (["RESTRICT", "CRISIS"], ["train", "review"])
     system, _, answer = (message["content"] for message in curated.trained[0]["messages"])
-    assert (answer, "clinicians" in system) == (DOSE[1], True)
+    assert (answer, "clinicians" in system) == (dose, True)
 
 
 def test_a_policy_is_data(curate, write):
