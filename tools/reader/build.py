@@ -191,7 +191,7 @@ def build(language: Language, data: Path, labels: Path, packs: Packs, trial: Pat
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("languages", nargs="*", default=LANGUAGES)
-    parser.add_argument("--data", type=Path, required=True, help="the public data listed in docs/benchmarks.md")
+    parser.add_argument("--data", type=Path, required=True, help="the public data listed in docs/data.md")
     parser.add_argument("--labels", type=Path, required=True, help="the folder of train-zh and train-en")
     parser.add_argument("--trial", type=Path, default=Path("build/reader"), help="for the weights from four fifths")
     arguments = parser.parse_args()
